@@ -1,0 +1,27 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    """Keep every test away from the user's own state."""
+    for name in ("AUTOMORPH_PROFILE", "AUTOMORPH_SERVER", "AUTOMORPH_STORE", "AUTOMORPH_TOKEN"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("AUTOMORPH_HOME", str(tmp_path / "home"))
+    return tmp_path / "home"
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of published vectors and contract files, which is not part of the project."""
+    if not os.environ.get("AUTOMORPH_SHARED"):
+        pytest.skip("set AUTOMORPH_SHARED to the folder of published vectors")
+    return Path(os.environ["AUTOMORPH_SHARED"])
