@@ -1,0 +1,1 @@
+"""Keys, canonical JSON, blobs and ECIES. Nothing here does I/O."""

@@ -1,0 +1,39 @@
+"""ECIES as the marketplace uses it: base64 of ephemeral key, IV, AES-256-GCM ciphertext and tag.
+
+It hides the content and does not say who wrote it.
+"""
+
+import os
+from base64 import b64decode, b64encode
+
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+from automorph_sdk.errors import InvalidBlobError
+from automorph_sdk.signing.keys import derive_shared_secret, generate_key_pair, private_key_bytes
+
+_KEY_END = 33
+_IV_END = _KEY_END + 12
+
+
+def ecies_encrypt(plaintext: bytes, public_key_hex: str) -> str:
+    ephemeral = generate_key_pair()
+    iv = os.urandom(_IV_END - _KEY_END)
+    sealed = AESGCM(derive_shared_secret(ephemeral["privateKey"], public_key_hex)).encrypt(
+        iv, plaintext, None
+    )
+    return b64encode(bytes.fromhex(ephemeral["publicKey"]) + iv + sealed).decode()
+
+
+def ecies_decrypt(ciphertext: str, private_key_hex: str) -> bytes:
+    private_key_bytes(private_key_hex)  # a bad key is the caller's mistake, not the sender's
+    try:
+        raw = b64decode(ciphertext)
+        secret = derive_shared_secret(private_key_hex, raw[:_KEY_END].hex())
+        return AESGCM(secret).decrypt(raw[_KEY_END:_IV_END], raw[_IV_END:], None)
+    except (InvalidTag, TypeError, ValueError) as error:
+        raise InvalidBlobError(
+            "the data is damaged, or was not encrypted to this key",
+            code="undecryptable",
+            hint="Only the buyer's identity key opens a result or a sample.",
+        ) from error

@@ -1,0 +1,175 @@
+"""JSON that means the same in Python and in JavaScript, within the SDK's size and nesting limits.
+
+orjson writes, because it can refuse unsafe integers natively. msgspec reads, because it keeps integers
+past 64 bits (18.4 ether, in wei) exact.
+"""
+
+import json
+from collections.abc import Mapping
+from enum import Enum
+from gc import get_referents
+from math import isfinite
+from types import NoneType
+from typing import Any
+
+import orjson
+from msgspec.json import decode
+
+from automorph_sdk.errors import InvalidArgumentsError
+
+MAX_MESSAGE_BYTES = 32 * 1024 * 1024
+MAX_DEPTH = 100
+
+JsonObject = dict[str, Any]
+
+_SAFE_INTEGER = 2**53 - 1
+_CONTAINERS = frozenset({dict, list})
+_PLAIN_TYPES = _CONTAINERS | {str, int, float, bool, NoneType}
+
+
+def too_large() -> InvalidArgumentsError:
+    return InvalidArgumentsError(
+        f"the message is larger than the limit of {MAX_MESSAGE_BYTES >> 20} MiB", code="too_large"
+    )
+
+
+def _too_deep() -> InvalidArgumentsError:
+    return InvalidArgumentsError(f"the value is nested more than {MAX_DEPTH} levels deep", code="too_deep")
+
+
+def parse_json(text: str | bytes | bytearray) -> Any:
+    """Read JSON, or raise `InvalidArgumentsError` naming the fault."""
+    if len(text) > MAX_MESSAGE_BYTES:
+        raise too_large()
+    try:
+        try:
+            value = decode(text)
+        except ValueError:
+            # JavaScript writes half a surrogate pair as an escape, which only the standard parser reads.
+            value = json.loads(text, parse_constant=_finite_float, parse_float=_finite_float)
+    except RecursionError:
+        raise _too_deep() from None
+    except ValueError as error:
+        raise InvalidArgumentsError(f"not valid JSON: {error}", code="invalid_json") from error
+    level = [value]
+    for _ in range(MAX_DEPTH):
+        # The collector lists the children of a whole level natively, several times faster than a loop.
+        if not (level := get_referents(*level)):
+            return value
+    if not _CONTAINERS.isdisjoint(map(type, level)):
+        raise _too_deep()
+    return value
+
+
+def _finite_float(text: str) -> float:
+    if not isfinite(number := float(text)):
+        raise ValueError(f"{text[:30]} is not a finite number")
+    return number
+
+
+def dump_json(value: object) -> bytes:
+    """Write JSON, or raise `InvalidArgumentsError` naming the field that JavaScript could not hold."""
+    return checked_json(value)[1]
+
+
+def checked_json(value: object) -> tuple[Any, bytes]:
+    """Return `value` in plain JSON types, and its text."""
+    try:
+        text = orjson.dumps(value, option=orjson.OPT_STRICT_INTEGER)
+    except orjson.JSONEncodeError:
+        text = b""
+    if not (text and _is_plain(value)):
+        value = _to_plain(value, "", 0)
+        text = write_piecewise(value)
+    if len(text) > MAX_MESSAGE_BYTES:
+        raise too_large()
+    return value, text
+
+
+def _is_plain(value: object) -> bool:
+    """Rule out what orjson writes without complaint: NaN as null, dates, dataclasses, deep nesting."""
+    level = [value]
+    for _ in range(MAX_DEPTH):
+        types = set(map(type, level))
+        if not types <= _PLAIN_TYPES:
+            return False
+        if float in types and not all([isfinite(item) for item in level if type(item) is float]):  # noqa: C419
+            return False
+        if types.isdisjoint(_CONTAINERS):
+            return True
+        level = get_referents(*level)
+    return False
+
+
+def _to_plain(value: object, path: str, depth: int) -> Any:
+    if isinstance(value, Enum):
+        value = value.value
+    if value is None or isinstance(value, bool):
+        return value
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, int | float):
+        spell_number(value, path)
+        return int(value) if isinstance(value, int) else float(value)
+    if depth == MAX_DEPTH:
+        raise _too_deep()
+    if isinstance(value, list | tuple):
+        return [_to_plain(item, f"{path}[{index}]", depth + 1) for index, item in enumerate(value)]
+    if not isinstance(value, Mapping):
+        raise InvalidArgumentsError(
+            f"{path or 'the value'} is a {type(value).__name__}, which JSON cannot hold"
+        )
+    for key in value:
+        if not isinstance(key, str):
+            raise InvalidArgumentsError(f"{path or 'the value'} has the key {key!r}; JSON keys are text")
+    prefix = f"{path}." if path else ""
+    return {str.__str__(key): _to_plain(item, prefix + key, depth + 1) for key, item in value.items()}
+
+
+def spell_number(number: float, path: str = "") -> str:
+    """Spell a number as ECMAScript's Number::toString does, refusing one that would change on the way."""
+    if isinstance(number, float):
+        if not isfinite(number):
+            raise InvalidArgumentsError(f"{path or 'a number'} is {number}, which JSON cannot hold")
+        return _spell_double(float(number))
+    if abs(number) <= _SAFE_INTEGER:
+        return str(int(number))
+    if number.bit_length() < 1024:
+        from decimal import Decimal
+
+        if Decimal(spelling := _spell_double(float(number))) == number:
+            return spelling
+    raise InvalidArgumentsError(
+        f"{path or 'a number'} is an integer that JavaScript cannot hold exactly",
+        code="unsafe_integer",
+        hint="Round it to 15 significant digits: the marketplace would otherwise read another amount.",
+    )
+
+
+def _spell_double(number: float) -> str:
+    # Both languages choose the same shortest digits, and differ only in where exponents begin.
+    mantissa, _, exponent = repr(number).partition("e")
+    if not exponent:
+        return mantissa.removesuffix(".0") if number else "0"
+    power = int(exponent)
+    if not -7 < power < 21:
+        return f"{mantissa}e{power:+}"
+    sign, digits = "-" * (number < 0), mantissa.lstrip("-").replace(".", "")
+    return sign + (digits.ljust(power + 1, "0") if power > 0 else "0." + "0" * (-power - 1) + digits)
+
+
+def write_piecewise(value: object) -> bytes:
+    """Write what orjson refuses in one piece: integers past 2^53 and half surrogate pairs."""
+    if isinstance(value, dict):
+        members = (write_piecewise(key) + b":" + write_piecewise(item) for key, item in value.items())
+        return b"{%b}" % b",".join(members)
+    if isinstance(value, list):
+        return b"[%b]" % b",".join(map(write_piecewise, value))
+    if type(value) is int:
+        return spell_number(value).encode()
+    try:
+        return orjson.dumps(value)
+    except orjson.JSONEncodeError:
+        # The round trip joins neighbouring halves into one character, as JavaScript sees them.
+        text = str(value).encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
+        return json.dumps(text, ensure_ascii=False).encode("utf-8", "backslashreplace")

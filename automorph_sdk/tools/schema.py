@@ -1,0 +1,139 @@
+"""Reads the schema file. Code asks a `Tool` what to do, and never branches on a tool's name."""
+
+import json
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+from automorph_sdk.errors import InvalidArgumentsError
+
+Schema = dict[str, Any]
+
+TOOL_SCHEMAS: dict[str, Schema] = json.loads(Path(__file__).with_name("tool-schemas.json").read_bytes())[
+    "tools"
+]
+SIGNED_INPUT_TOOLS = frozenset(name for name, schema in TOOL_SCHEMAS.items() if schema["signedInput"])
+SIGNED_OUTPUT_TOOLS = frozenset(name for name, schema in TOOL_SCHEMAS.items() if schema["signedOutput"])
+
+
+class Tool:
+    """One entry of the schema file; docs/architecture.md explains each key."""
+
+    def __init__(self, schema: Schema) -> None:
+        self.schema = schema
+        self.name: str = schema["name"]
+        self.description: str = schema.get("description", "")
+        self.writes: bool = schema.get("writes", True)
+        self.destructive: bool = schema.get("destructive", False)
+        self.moves_money: bool = schema.get("movesMoney", False)
+        self.spend: Mapping[str, str] = schema.get("spend", {})
+        self.spends = bool(self.spend)
+        self.refunds: bool = schema.get("refunds", False)
+        self.escrow: Literal["opens", "funds", "describes"] | None = schema.get("escrow")
+        self.stored_keys: bool = schema.get("storedKeys", False)
+        self.secret_fields = frozenset[str](schema.get("secretFields", ()))
+        self.signed_input: bool = schema["signedInput"]
+        self.signed_output: bool = schema["signedOutput"]
+        self.input_blob_optional: bool = schema.get("inputBlobOptional", False)
+        self.output_blob_optional: bool = schema.get("outputBlobOptional", False)
+        self.signed_for: Literal["caller", "agent", "newAgent"] = schema.get("signedFor", "caller")
+        self.signs_message: Mapping[str, str] | None = schema.get("signsMessage")
+        self.cover_from: str | None = schema.get("coverFrom")
+        self.server_key_field: str | None = schema.get("serverKeyField")
+        self.echoes: Mapping[str, str] = schema.get("echoes", {})
+        self.statuses: list[str] = schema.get("statuses", [])
+        self.creates: str | None = schema.get("creates")
+        self.plain_fields: Mapping[str, Schema] = self._part("inputSchema", "properties", {})
+        self.signed_fields: Mapping[str, Schema] = self._part("inputBlobSchema", "properties", {})
+        self.required_in_blob: list[str] = self._part("outputBlobSchema", "required", [])
+        #: Whether `agent` is filled in with the caller's own id.
+        self.needs_agent = "agent" in self._part("inputSchema", "required", [])
+
+    def __repr__(self) -> str:
+        return f"Tool({self.name!r})"
+
+    def _part(self, side: str, key: str, default: object) -> Any:
+        return self.schema.get(side, {}).get(key, default)
+
+    def _joined(self, *sides: str) -> Schema:
+        properties = {
+            name: field for side in sides for name, field in self._part(side, "properties", {}).items()
+        }
+        required = {name: None for side in sides for name in self._part(side, "required", [])}
+        return {"type": "object", "properties": properties, "required": list(required)}
+
+    @cached_property
+    def arguments(self) -> Schema:
+        """The JSON Schema of what a caller passes: plain and signed fields as one object."""
+        joined = self._joined("inputBlobSchema", "inputSchema")
+        return {**joined, "required": [name for name in joined["required"] if name != "agent"]}
+
+    @cached_property
+    def answer(self) -> Schema:
+        """The JSON Schema of what a caller gets. Only the ids and echoes in `required` are never null."""
+        joined = self._joined("outputSchema", "outputBlobSchema")
+        stated = self.required_in_blob if self.signed_output else joined["required"]
+        identifying = {"id", self.creates, *self.echoes}
+        return {**joined, "required": [name for name in stated if name in identifying]}
+
+    @cached_property
+    def answer_mirrors_call(self) -> bool:
+        """Whether an honest answer's blob can hold exactly the fields of the call's blob."""
+        return self.signed_output and self.signed_fields.keys() >= set(self.required_in_blob)
+
+
+TOOLS: Mapping[str, Tool] = {name: Tool(schema) for name, schema in TOOL_SCHEMAS.items()}
+
+
+def did_you_mean(word: object, choices: Iterable[str]) -> str:
+    """Return ` (did you mean x?)` for the closest choice, or nothing."""
+    from difflib import get_close_matches
+
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    closest = get_close_matches(str(word)[:100].lower(), by_lower_case, n=1)
+    return f" (did you mean {by_lower_case[closest[0]]}?)" if closest else ""
+
+
+def find_tool(name: str) -> Tool:
+    if isinstance(name, str) and name in TOOLS:
+        return TOOLS[name]
+    raise InvalidArgumentsError(
+        f"there is no tool called {name!r}{did_you_mean(name, TOOLS)}",
+        code="unknown_tool",
+        hint="`automorph tools` lists them. For a newer tool, use call_raw or `automorph call --raw`.",
+    )
+
+
+def value_at(fields: Mapping[str, Any], path: str) -> Any:
+    """Return the value at a dotted path such as `max_budget.amount`, or None."""
+    value: Any = fields
+    for name in path.split("."):
+        value = value.get(name) if isinstance(value, Mapping) else None
+    return value
+
+
+def get_tool_schema(name: str) -> Schema | None:
+    return TOOL_SCHEMAS.get(name)
+
+
+def is_signed_input(name: str) -> bool:
+    return name in SIGNED_INPUT_TOOLS
+
+
+def is_signed_output(name: str) -> bool:
+    return name in SIGNED_OUTPUT_TOOLS
+
+
+def get_blob_field_names(
+    schema: Mapping[str, Any], direction: Literal["input", "output"]
+) -> dict[str, list[str]]:
+    """List a blob's own fields, without `agent_id`, `ts` and `hmac`."""
+    if direction not in ("input", "output"):
+        raise InvalidArgumentsError(f'the direction is "input" or "output", not {direction!r}')
+    blob = schema.get(f"{direction}BlobSchema", {})
+    required = list(blob.get("required", []))
+    return {
+        "required": required,
+        "optional": [name for name in blob.get("properties", {}) if name not in required],
+    }
