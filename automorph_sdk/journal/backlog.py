@@ -1,0 +1,114 @@
+"""Entries that wait for the next commit, so that their callers need not."""
+
+import os
+import threading
+import time
+import weakref
+from collections.abc import Callable
+
+from automorph_sdk.errors import StoreError
+from automorph_sdk.journal.entries import Draft
+from automorph_sdk.journal.store import Transaction
+
+MAX_BYTES = 64 * 2**20
+_DELAY = 0.025
+_RETRY_DELAY = 1.0
+_IDLE_SECONDS = 2.0
+
+
+class Backlog:
+    def __init__(self) -> None:
+        self.reset()
+        _backlogs.add(self)
+
+    def reset(self) -> None:
+        #: Oldest first. A draft leaves only once it is committed.
+        self.drafts: list[Draft] = []
+        self._size = 0
+        self._lock = threading.RLock()
+        self._flushing = False
+        self._taker: Transaction | None = None
+        self._taken = 0
+
+    def add(self, draft: Draft, flush: Callable[[], None]) -> None:
+        with self._lock:
+            if self._size > MAX_BYTES:
+                raise StoreError(f"{len(self.drafts)} journal entries are still waiting for the store")
+            self.drafts.append(draft)
+            self._size += len(draft.body)
+            if self._flushing:
+                return
+            if not _is_exiting():
+                # Python waits for this thread at exit, even in a multiprocessing child, which skips atexit.
+                threading.Thread(
+                    target=self._drain, args=(flush,), name="automorph-journal", daemon=False
+                ).start()
+                self._flushing = True
+                return
+        flush()
+
+    def take(self, tx: Transaction) -> list[Draft]:
+        """Return the drafts that `tx` has not had yet. They stay here if it rolls back."""
+        if not self.drafts:
+            return []
+        if self._taker is not tx:
+            self._taker, self._taken = tx, 0
+            tx.on_commit.insert(0, self._remove_taken)
+        drafts = self.drafts[self._taken :]
+        self._taken += len(drafts)
+        return drafts
+
+    def _remove_taken(self) -> None:
+        count, self._taker = self._taken, None
+        with self._lock:
+            self._size -= sum(len(draft.body) for draft in self.drafts[:count])
+            del self.drafts[:count]
+
+    def _drain(self, flush: Callable[[], None]) -> None:
+        last_work = time.monotonic()
+        retry_at = 0.0
+        while True:
+            time.sleep(_DELAY)
+            exiting, now = _is_exiting(), time.monotonic()
+            with self._lock:
+                if not self.drafts:
+                    if exiting or now > last_work + _IDLE_SECONDS:
+                        self._flushing = False
+                        return
+                    continue
+            if now < retry_at and not exiting:
+                continue
+            last_work = now
+            try:
+                flush()
+                retry_at = 0.0
+            except StoreError as error:
+                if exiting:
+                    self._flushing = False
+                    _report("%d journal entries were lost at exit: %s", len(self.drafts), error)
+                    return
+                if not retry_at:
+                    _report("%d journal entries are waiting: %s", len(self.drafts), error)
+                retry_at = time.monotonic() + _RETRY_DELAY
+
+
+def _is_exiting() -> bool:
+    return not threading.main_thread().is_alive()
+
+
+def _report(message: str, *values: object) -> None:
+    import logging
+
+    logging.getLogger("automorph_sdk.journal").error(message, *values)
+
+
+_backlogs: weakref.WeakSet[Backlog] = weakref.WeakSet()
+
+
+def _leave_to_parent() -> None:
+    for backlog in _backlogs:
+        backlog.reset()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_leave_to_parent)

@@ -1,0 +1,109 @@
+"""The growing end of the chain.
+
+A checkpoint vouches for everything before it, so we extend or sign only a head that we know to be ours. Its
+seal shows that a holder of the key wrote it, and the witness shows that nothing was cut off after it.
+"""
+
+import os
+from collections.abc import Iterable
+from functools import partial
+from hashlib import sha256
+from hmac import compare_digest
+from pathlib import Path
+from typing import NamedTuple
+
+from automorph_sdk.journal.entries import GENESIS, Damaged, Draft
+from automorph_sdk.journal.files import home_directory
+from automorph_sdk.journal.keys import KEY_ID_SIZE, KeyFile, SigningKey
+from automorph_sdk.journal.store import Store, Transaction
+from automorph_sdk.journal.witness import Mark, Witness
+
+_TABLES = """
+CREATE TABLE journal (position INTEGER PRIMARY KEY, kind TEXT, run TEXT, hash BLOB, seal BLOB, line BLOB);
+CREATE INDEX journal_by_run ON journal (run, position) WHERE run IS NOT NULL;
+CREATE TABLE journal_runs (position INTEGER PRIMARY KEY, run TEXT UNIQUE)
+"""
+_LAST = "SELECT position, CAST(hash AS BLOB), CAST(seal AS BLOB) FROM journal ORDER BY position DESC LIMIT 1"
+
+
+class Head(NamedTuple):
+    position: int
+    hash: bytes
+    key: SigningKey
+
+
+class Chain:
+    def __init__(self, store: Store, key_file: str | os.PathLike[str] | None) -> None:
+        store.declare("journal", _TABLES)
+        key_path, witness_path = _locate(store, key_file)
+        self.key_file = KeyFile(key_path)
+        self.witness = Witness(witness_path) if witness_path else None
+
+    def head(self, tx: Transaction) -> Head:
+        """Return the last entry, or raise if it is not where the key's holders left it."""
+        mark = self.witness.read() if self.witness else None
+        # A mark under a key that we no longer hold is from before a rotation or a restart.
+        if mark and not self.key_file.find(mark.key_id):
+            mark = None
+        last = tx.one(_LAST)
+        head = self._unseal(*last) if last else Head(0, GENESIS, self._first_key())
+        if mark and mark.position and (mark.position, mark.hash) != head[:2]:
+            found = tx.one("SELECT hash FROM journal WHERE position = ?", (mark.position,))
+            if found != (mark.hash,):
+                lost = min(head.position + 1, mark.position)
+                message = f"the journal once reached entry {mark.position}, which is now gone or changed"
+                raise Damaged(message, code="cut", position=lost)
+        return head
+
+    def extend(self, tx: Transaction, head: Head, drafts: Iterable[Draft]) -> Head:
+        position, digest, key = head
+        runs: dict[str, int] = {}
+        for draft in drafts:
+            position += 1
+            digest, line = draft.link(position, digest)
+            row = (position, draft.kind, draft.run, digest, key.seal(b"%d %b" % (position, digest)), line)
+            tx.execute("INSERT INTO journal VALUES (?, ?, ?, ?, ?, ?)", row)
+            if draft.run is not None:
+                runs.setdefault(draft.run, position)
+        for run, first in runs.items():
+            tx.execute("INSERT INTO journal_runs VALUES (?, ?) ON CONFLICT DO NOTHING", (first, run))
+        tx.on_commit.append(partial(self._note, tx, Mark(position, digest, key.id)))
+        return Head(position, digest, key)
+
+    def _note(self, tx: Transaction, mark: Mark) -> None:
+        if self.witness:
+            self.witness.note(mark, tx.durable)
+
+    def _unseal(self, position: int, digest: bytes | None, seal: bytes | None) -> Head:
+        digest, seal = digest or b"", seal or b""
+        key = self.key_file.find(seal[:KEY_ID_SIZE])
+        if key is None:
+            message = f"the journal's last entry was not written with a key in {self.key_file.path}"
+            error = Damaged(message, code="journal_key", position=position)
+            error.hint = f"Copy the current key file there from the host that has it. Else: {error.hint}"
+            raise error
+        if not compare_digest(seal, key.seal(b"%d %b" % (position, digest))):
+            message = f"entry {position} of the journal was not written with the journal's key"
+            raise Damaged(message, code="forged", position=position)
+        return Head(position, digest, key)
+
+    def _first_key(self) -> SigningKey:
+        self.key_file.load()
+        if not self.key_file.keys:
+            self.key_file.save(SigningKey())
+        return next(iter(self.key_file.keys.values()))
+
+
+def _locate(store: Store, key_file: str | os.PathLike[str] | None) -> tuple[Path | None, Path | None]:
+    """Return the paths of the key and of the witness."""
+    if not store.path and not store.in_memory:
+        key_file = key_file or os.environ.get("AUTOMORPH_JOURNAL_KEY", "").strip()
+    chosen = Path(key_file).expanduser().resolve() if key_file else None
+    if store.in_memory:
+        return chosen, None
+    if store.path:
+        key = chosen or Path(f"{store.path}.key")
+        return key, Path(f"{key}.head")
+    # A fleet's key may be a read-only mount, so each host keeps its witness at home.
+    stem = home_directory() / "journals" / sha256(store.name.encode()).hexdigest()[:16]
+    return chosen or stem.with_suffix(".key"), stem.with_suffix(".head")

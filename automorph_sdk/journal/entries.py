@@ -1,0 +1,95 @@
+"""An entry's line. It is written once, and stored, hashed and exported as those same bytes."""
+
+import time
+from functools import lru_cache
+from hashlib import sha256
+from typing import Any, NamedTuple
+
+import orjson
+
+from automorph_sdk.errors import InvalidArgumentsError, StoreError
+
+#: What the first entry names as its predecessor.
+GENESIS = b"0" * 64
+#: A line ends in `,"hash":"<64 hex digits>"}`, and the hash covers all that comes before.
+HASH_SUFFIX = 75
+MAX_LINE = 16 * 2**20
+ROTATION = "key_rotation"
+
+
+class Damaged(StoreError):
+    """The record is not as it was written. A verifier turns this into a failed verdict."""
+
+    hint = (
+        "Find out who changed the store, and restore it. Failing that, `automorph journal restart` "
+        "archives the chain and begins anew."
+    )
+
+    def __init__(self, message: str, *, code: str = "damaged", position: int | None = None) -> None:
+        super().__init__(message, code=code)
+        self.position = position
+
+
+class Receipt(NamedTuple):
+    """Where an entry stands in the chain."""
+
+    position: int
+    hash: str
+
+
+class Entry(NamedTuple):
+    position: int
+    prev: str
+    kind: str
+    run: str | None
+    time: str
+    data: Any
+    hash: str
+
+    @classmethod
+    def parse(cls, line: bytes) -> "Entry":
+        try:
+            entry = cls(**orjson.loads(line))
+        except (ValueError, TypeError) as error:
+            raise Damaged("a line of the journal is not an entry", code="malformed") from error
+        if list(map(type, entry[:5])) not in ([int, str, str, str, str], [int, str, str, type(None), str]):
+            raise Damaged("a line of the journal is not an entry", code="malformed")
+        return entry
+
+
+class Draft(NamedTuple):
+    """An entry that has no place in the chain yet."""
+
+    kind: str
+    run: str | None
+    body: bytes
+
+    @classmethod
+    def of(cls, kind: str, run: str | None, data: bytes) -> "Draft":
+        seconds, micros = divmod(time.time_ns() // 1000, 1_000_000)
+        try:
+            labels = _labels(kind, run)
+        except TypeError:
+            raise InvalidArgumentsError("an entry's kind and run must be text") from None
+        return cls(kind, run, b'%b,"time":"%b.%06dZ","data":%b' % (labels, _clock(seconds), micros, data))
+
+    def link(self, position: int, prev: bytes) -> tuple[bytes, bytes]:
+        """Return the hash and the line of this entry as the successor of `prev`."""
+        hashed = b'{"position":%d,"prev":"%b",%b' % (position, prev, self.body)
+        digest = sha256(hashed).hexdigest().encode()
+        return digest, b'%b,"hash":"%b"}' % (hashed, digest)
+
+
+@lru_cache(maxsize=1024)
+def _labels(kind: str, run: str | None) -> bytes:
+    for label in (kind,) if run is None else (kind, run):
+        if not (0 < str.__len__(label) <= 256 and label.isprintable()):
+            raise InvalidArgumentsError(
+                f"an entry's kind and run take 1 to 256 printable characters, not {label[:300]!r}"
+            )
+    return b'"kind":%b,"run":%b' % (orjson.dumps(kind), orjson.dumps(run))
+
+
+@lru_cache(maxsize=1)
+def _clock(seconds: int) -> bytes:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds)).encode()

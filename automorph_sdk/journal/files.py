@@ -1,0 +1,53 @@
+"""Private files that appear whole or not at all."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from automorph_sdk.errors import StoreError
+
+
+def home_directory() -> Path:
+    """Where the SDK keeps its state."""
+    if chosen := os.environ.get("AUTOMORPH_HOME", "").strip():
+        return Path(chosen).expanduser()
+    from platformdirs import user_data_path
+
+    return user_data_path("automorph", appauthor=False)
+
+
+def private(path: str, flags: int) -> int:
+    """An opener that creates a missing file with mode 0600."""
+    return os.open(path, flags | os.O_CREAT, 0o600)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """Write a file that takes the place of `path` once the block has ended and it is on disk."""
+    try:
+        if path.exists() and not path.is_file():  # A device or a pipe
+            with path.open("wb") as file:
+                yield file
+            return
+        target = path.resolve()
+        draft = target.with_name(f".{os.urandom(8).hex()}.tmp")
+        try:
+            with open(draft, "xb", opener=private) as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+        if os.name == "posix":
+            folder = os.open(target.parent, os.O_RDONLY)
+            try:
+                os.fsync(folder)
+            finally:
+                os.close(folder)
+    except OSError as error:
+        raise StoreError(
+            f"cannot write {path}: {error.strerror}", hint="Check the folder and that its disk has room."
+        ) from error

@@ -1,0 +1,240 @@
+"""The record of what an agent did."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext, suppress
+from hashlib import sha256
+from pathlib import Path
+from typing import Any, BinaryIO, Self
+
+import orjson
+
+from automorph_sdk.errors import InvalidArgumentsError, StoreError
+from automorph_sdk.journal import reading
+from automorph_sdk.journal.audit import Audit, checked_pages
+from automorph_sdk.journal.backlog import Backlog
+from automorph_sdk.journal.chain import Chain, Head
+from automorph_sdk.journal.entries import GENESIS, ROTATION, Damaged, Draft, Entry, Receipt
+from automorph_sdk.journal.files import replacing
+from automorph_sdk.journal.keys import SigningKey
+from automorph_sdk.journal.redaction import Redactor
+from automorph_sdk.journal.statements import Checkpoint, sign_rotation
+from automorph_sdk.journal.store import Store, Transaction
+from automorph_sdk.journal.verify import Trust, Verification, Walk, failed
+
+Target = str | os.PathLike[str] | BinaryIO
+
+
+class Journal:
+    """A hash chain in a store, signed by a key that is kept outside it.
+
+    Every method but `defer` and `hide` may wait for the store: from async code, use `store.call`.
+    """
+
+    def __init__(
+        self, store: Store | str | os.PathLike[str], *, key_file: str | os.PathLike[str] | None = None
+    ) -> None:
+        self.store = store if isinstance(store, Store) else Store(store)
+        self._chain = Chain(self.store, key_file)
+        self._backlog = Backlog()
+        self._hidden: frozenset[str] = frozenset()
+        self._redactors: dict[tuple[str, ...], Redactor] = {}
+        self._audit = Audit(self.store)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def append(
+        self,
+        kind: str,
+        data: object,
+        run: str | None = None,
+        redact: Iterable[str] = (),
+        *,
+        durable: bool = False,
+    ) -> Receipt:
+        """Write an entry. Inside a transaction of the store, it commits with the rest or not at all."""
+        draft = self._draft(kind, data, run, redact)
+        with self.store.transaction(durable=durable) as tx:
+            head = self._write(tx, draft)
+        return Receipt(head.position, head.hash.decode())
+
+    def defer(self, kind: str, data: object, run: str | None = None, redact: Iterable[str] = ()) -> None:
+        """Write an entry in the background, ahead of any that this object is given later."""
+        self._backlog.add(self._draft(kind, data, run, redact), self.flush)
+
+    def notarize(self, statement: object, run: str | None = None) -> Receipt:
+        """Put a statement on record, durably."""
+        return self.append("statement", {"statement": statement}, run, durable=True)
+
+    def hide(self, secret: str) -> None:
+        """Redact this value from now on, wherever it appears."""
+        if not isinstance(secret, str) or len(secret.strip()) < 4:
+            raise InvalidArgumentsError("a value to hide is text of at least 4 characters")
+        self._hidden |= {secret.strip().lower()}
+        self._redactors = {}
+
+    def flush(self) -> None:
+        """Write what was deferred."""
+        if self._backlog.drafts:
+            with self.store.transaction() as tx:
+                self._write(tx)
+
+    def close(self) -> None:
+        try:
+            self.flush()
+        finally:
+            self.store.close()
+
+    def _draft(self, kind: str, data: object, run: str | None, redact: Iterable[str]) -> Draft:
+        if kind == ROTATION:
+            raise InvalidArgumentsError(f"only `rotate_key` writes {ROTATION} entries")
+        fields = (redact,) if isinstance(redact, str) else tuple(redact)
+        redactors = self._redactors
+        if fields not in redactors:
+            redactors[fields] = Redactor(fields, self._hidden)
+        return Draft.of(kind, run, redactors[fields].encode(data))
+
+    def _write(self, tx: Transaction, *drafts: Draft) -> Head:
+        """Write the deferred entries, then `drafts`."""
+        head = self._chain.head(tx)
+        waiting = self._backlog.take(tx)
+        return self._chain.extend(tx, head, (*waiting, *drafts))
+
+    def _settled_head(self) -> Head:
+        """The head, once it is on disk. A power cut must not take an entry that has been signed for."""
+        with self.store.transaction(durable=True) as tx:
+            return self._write(tx)
+
+    def entries(
+        self, after: int = 0, *, run: str | None = None, kind: str | None = None, limit: int | None = None
+    ) -> Iterator[Entry]:
+        """Yield the entries past the position `after`, oldest first."""
+        self._catch_up()
+        return reading.entries(reading.pages(self.store, reading.count(after), run=run, kind=kind), limit)
+
+    def newest(
+        self, limit: int = 50, *, before: int | None = None, run: str | None = None, kind: str | None = None
+    ) -> list[Entry]:
+        self._catch_up()
+        end = reading.END if before is None else reading.count(before)
+        pages = reading.pages(self.store, 0, end, run=run, kind=kind, newest_first=True)
+        return list(reading.entries(pages, limit))
+
+    def runs(self, limit: int = 50, *, before: int | None = None) -> list[reading.Run]:
+        """List runs, the latest to start first."""
+        self._catch_up()
+        return reading.runs(self.store, limit, reading.END if before is None else reading.count(before))
+
+    def _catch_up(self) -> None:
+        # A journal that cannot be written to can still be read. The backlog reports its own trouble.
+        with suppress(StoreError):
+            self.flush()
+
+    @property
+    def public_key(self) -> str:
+        """The key to pin. It changes with `rotate_key` and `restart`."""
+        with self.store.transaction() as tx:
+            return self._chain.head(tx).key.public
+
+    @property
+    def key_file(self) -> Path | None:
+        return self._chain.key_file.path
+
+    def checkpoint(self) -> Checkpoint:
+        """Sign the present head. Whoever keeps the result can later detect a rollback."""
+        return Checkpoint.sign(*self._settled_head())
+
+    def verify(self, *, incremental: bool = False) -> Verification:
+        """Check the stored chain against our key; if `incremental`, only what is new since the last check."""
+        self._catch_up()
+        with self._audit.lock:
+            if not incremental:
+                self._audit.reset()
+            try:
+                try:
+                    with self.store.transaction() as tx:
+                        head = self._chain.head(tx)
+                except Damaged:
+                    self._audit.advance(None)  # There may be an earlier fault.
+                    raise
+                self._audit.advance(head)
+            except Damaged as damage:
+                return failed(damage, damage.position - 1 if damage.position else 0)
+        return Trust(head.key.public).judge([head.key.public], head.position)
+
+    def export(self, target: Target) -> Checkpoint:
+        """Write the chain and its checkpoint to a path or a binary file. A damaged chain is refused."""
+        head = self._settled_head()
+        with self._writing(target) as file:
+            for page in checked_pages(self.store, Walk(), head):
+                file.write(b"\n".join([*page, b""]))
+            checkpoint = Checkpoint.sign(*head)
+            file.write(f"{checkpoint.to_json()}\n".encode())
+        return checkpoint
+
+    def export_run(self, run: str, target: Target | None = None) -> dict[str, Any]:
+        """Return a run as a signed RunProof, and write it to `target` if there is one."""
+        from automorph_sdk.journal.runproof import build_runproof
+
+        with self._audit.lock:
+            head = self._settled_head()
+            lines = self._audit.lines_of_run(run, head)
+        if not lines:
+            raise InvalidArgumentsError(
+                f"the journal has no run {run!r}",
+                code="not_found",
+                hint="`automorph journal runs` lists them.",
+            )
+        proof = build_runproof(lines, head.key)
+        if target is not None:
+            with self._writing(target) as file:
+                file.write(orjson.dumps(proof, option=orjson.OPT_APPEND_NEWLINE))
+        return proof
+
+    def _writing(self, target: Target) -> AbstractContextManager[BinaryIO]:
+        if not isinstance(target, str | os.PathLike):
+            return nullcontext(target)
+        path = Path(target).expanduser()
+        ours = (self.store.path, self.key_file)
+        if any(str(path.resolve()) == f"{own}{end}" for own in ours for end in ("", "-wal", "-shm", ".head")):
+            raise InvalidArgumentsError(f"{path} is one of the journal's own files; export to another")
+        return replacing(path)
+
+    def rotate_key(self) -> str:
+        """Hand over to a new key by a statement that the old one signs, and return the new public key."""
+        new, key_file = SigningKey(), self._chain.key_file
+        # The file holds both keys until the commit, so that a crash on either side of it loses neither.
+        with self.store.transaction(durable=True) as tx:
+            head = self._write(tx)
+            key_file.save(head.key, new)
+            handover = Draft.of(ROTATION, None, orjson.dumps(sign_rotation(head.hash, head.key, new)))
+            self._chain.extend(tx, head._replace(key=new), [handover])
+        with self.store.transaction() as tx:
+            key_file.save(self._chain.head(tx).key)
+        return new.public
+
+    def restart(self, archive: str | os.PathLike[str], reason: str) -> str:
+        """Move the entries, unsigned, to a new file, and begin a chain under a new key, which is returned.
+
+        This is the way on from a damaged chain or a lost key. Whoever pinned the old key will notice.
+        """
+        if Path(archive).expanduser().exists():
+            raise InvalidArgumentsError(f"{archive} exists; the archive must be a new file")
+        new, key_file = SigningKey(), self._chain.key_file
+        with self.store.transaction(durable=True) as tx:
+            archived, digest = 0, sha256()
+            with self._writing(archive) as file:
+                for page in reading.pages(self.store, -reading.END):
+                    file.write(block := b"\n".join([*page, b""]))
+                    digest.update(block)
+                    archived += len(page)
+            tx.execute("DELETE FROM journal")
+            tx.execute("DELETE FROM journal_runs")
+            facts = {"reason": reason, "archived_entries": archived, "archive_sha256": digest.hexdigest()}
+            key_file.save(new)
+            self._chain.extend(tx, Head(0, GENESIS, new), [self._draft("restart", facts, None, ())])
+        return new.public
