@@ -1,0 +1,1 @@
+"""Taproot escrows and their refunds."""
