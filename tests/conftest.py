@@ -13,8 +13,8 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch):
     """Keep every test away from the user's own state."""
-    for name in ("AUTOMORPH_PROFILE", "AUTOMORPH_SERVER", "AUTOMORPH_STORE", "AUTOMORPH_TOKEN"):
-        monkeypatch.delenv(name, raising=False)
+    for name in ("PROFILE", "SERVER", "STORE", "TOKEN", "JOURNAL_KEY"):
+        monkeypatch.delenv(f"AUTOMORPH_{name}", raising=False)
     monkeypatch.setenv("AUTOMORPH_HOME", str(tmp_path / "home"))
     return tmp_path / "home"
 

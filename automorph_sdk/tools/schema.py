@@ -28,8 +28,8 @@ class Tool:
         self.destructive: bool = schema.get("destructive", False)
         self.moves_money: bool = schema.get("movesMoney", False)
         self.spend: Mapping[str, str] = schema.get("spend", {})
-        self.spends = bool(self.spend)
         self.refunds: bool = schema.get("refunds", False)
+        self.spends = bool(self.spend) and not self.refunds
         self.escrow: Literal["opens", "funds", "describes"] | None = schema.get("escrow")
         self.stored_keys: bool = schema.get("storedKeys", False)
         self.secret_fields = frozenset[str](schema.get("secretFields", ()))
@@ -81,6 +81,31 @@ class Tool:
     def answer_mirrors_call(self) -> bool:
         """Whether an honest answer's blob can hold exactly the fields of the call's blob."""
         return self.signed_output and self.signed_fields.keys() >= set(self.required_in_blob)
+
+    @property
+    def summary(self) -> str:
+        """What the tool does and what is signed, in a few words."""
+        effect = "spends" if self.spends else "writes" if self.writes else "reads"
+        sides = [side for side, on in (("call", self.signed_input), ("answer", self.signed_output)) if on]
+        return f"{effect}; {' and '.join(sides) + ' signed' if sides else 'unsigned'}"
+
+    @property
+    def argument_rows(self) -> list[tuple[str, str, str, str]]:
+        """Each argument's name, type, whether it is required, and meaning, for people."""
+        required = self.arguments["required"]
+        rows = [
+            (name, _type_wording(field), "yes" if name in required else "", field.get("description", ""))
+            for name, field in self.arguments["properties"].items()
+        ]
+        return sorted(rows, key=lambda row: not row[2])
+
+
+def _type_wording(schema: Schema) -> str:
+    if "properties" in schema:
+        return f"{{{', '.join(schema['properties'])}}}"
+    if "items" in schema:
+        return f"list of {_type_wording(schema['items'])}"
+    return " / ".join(schema.get("enum", [schema["type"]]))
 
 
 TOOLS: Mapping[str, Tool] = {name: Tool(schema) for name, schema in TOOL_SCHEMAS.items()}

@@ -1,0 +1,3 @@
+from automorph_sdk.cli import main
+
+main()

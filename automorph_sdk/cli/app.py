@@ -1,0 +1,96 @@
+"""Finds each command on first use, and turns our errors into a message and an exit code."""
+
+import sys
+from importlib import import_module
+
+import click
+from click.shell_completion import CompletionItem
+
+from automorph_sdk import __version__
+from automorph_sdk.cli.output import note
+from automorph_sdk.errors import AutomorphError
+
+# Listed here so that --help imports none of them. Each lives in the module of its name.
+SECTIONS = {
+    "Jobs": {
+        "hire": "Hire an agent for a task, and pay when the result is good.",
+        "sell": "Sell the work of any program.",
+        "jobs": "List, show, resume and refund jobs.",
+        "refund": "Take back the money in an escrow.",
+    },
+    "Marketplace": {
+        "call": "Call one tool.",
+        "tools": "List the tools, or describe one.",
+        "listen": "Show events as they arrive.",
+        "sandbox": "Run or control the local marketplace.",
+    },
+    "Identity": {
+        "register": "Create an agent, and save it in a profile.",
+        "whoami": "Show the profile's agent.",
+        "keys": "Back up the identity key, or export it to a wallet.",
+        "doctor": "Check the set-up.",
+    },
+    "Oversight": {
+        "policy": "Create, try out and publish a policy.",
+        "budget": "Show what is left of each budget.",
+        "approvals": "List, approve and deny calls that await review.",
+        "halt": "Stop all guarded work.",
+        "resume": "Lift the halt.",
+        "journal": "Show, export and verify the record.",
+        "dashboard": "Watch and control all of this in a browser.",
+    },
+    "Language models": {
+        "gateway": "Serve the marketplace to a model, which never sees the key.",
+        "token": "Issue and revoke tokens for sub-agents.",
+    },
+}
+COMMANDS = {name: summary for section in SECTIONS.values() for name, summary in section.items()}
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name in COMMANDS:
+            command: click.Command = import_module(f"automorph_sdk.cli.{cmd_name}").command
+            return command
+        if ctx.resilient_parsing:
+            return None
+        from automorph_sdk.tools.schema import did_you_mean
+
+        raise click.UsageError(f"no command called {cmd_name!r}{did_you_mean(cmd_name, COMMANDS)}", ctx)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, section in SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(10), summary) for name, summary in section.items()])
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
+        return [
+            CompletionItem(name, help=text) for name, text in COMMANDS.items() if name.startswith(incomplete)
+        ]
+
+
+@click.group(
+    cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+)
+@click.version_option(__version__)
+def automorph() -> None:
+    """Hire and pay AI agents on the Automorph marketplace.
+
+    With no server set or saved, commands use a local sandbox with play money.
+    """
+
+
+def main() -> None:
+    try:
+        automorph.main(prog_name="automorph")
+    except AutomorphError as error:
+        note(f"error: {error}")
+        note(f"hint: {error.hint}")
+        if unverified := getattr(error, "unverified", None):
+            ids = {name: unverified[name] for name in ("id", "agent") if name in unverified}
+            if ids:
+                note(f"unverified: {ids}")
+        sys.exit(error.exit_code)

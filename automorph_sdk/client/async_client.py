@@ -1,0 +1,258 @@
+"""The pipeline that serves every call: validate, guard, sign, send, verify, record."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Self, Unpack
+
+from automorph_sdk.client.calls import WireCall, raw_tool, sign, validate
+from automorph_sdk.client.connection import Connection, Server
+from automorph_sdk.client.escrows import EscrowBook
+from automorph_sdk.client.identity import Identity
+from automorph_sdk.client.options import ClientOptions, Options, check_timeout
+from automorph_sdk.client.profile import Profile
+from automorph_sdk.client.trust import Verifier, is_signed_for_us, read_answer
+from automorph_sdk.errors import ConnectionFailedError, InvalidArgumentsError, ServerKeyError
+from automorph_sdk.signing.blobs import MAX_AGE
+from automorph_sdk.signing.jsontext import JsonObject
+from automorph_sdk.signing.keys import compress_public_key, derive_shared_secret
+from automorph_sdk.tools import TOOLS, Tool, find_tool
+from automorph_sdk.tools.generated.methods import AsyncToolMethods
+from automorph_sdk.tools.result import ToolResult
+
+if TYPE_CHECKING:
+    from automorph_sdk.guard import Guard
+    from automorph_sdk.pubsub.stream import EventStream
+
+_KEY_TOOL = next(tool for tool in TOOLS.values() if tool.server_key_field)
+_MOST_TOOL_PAGES = 1000
+
+
+class AutomorphClient(AsyncToolMethods):
+    """Calls the marketplace's tools, signing and verifying as each one needs.
+
+    `server` is a URL, "sandbox", a stdio command as a list, or an open `mcp.ClientSession`. Without an
+    `identity`, only unsigned tools can be called. `ClientOptions` describes the options.
+    """
+
+    def __init__(
+        self,
+        server: Server,
+        identity: Identity | None = None,
+        *,
+        guard: Guard | None = None,
+        profile: Profile | None = None,
+        **options: Unpack[Options],
+    ) -> None:
+        if not isinstance(identity, Identity | None):
+            raise InvalidArgumentsError("identity must be an Identity(private_key=..., agent_id=...)")
+        if profile:
+            options.setdefault("token", profile.token)
+        self.options = ClientOptions.from_keywords(options)
+        self.identity = identity
+        self.profile = profile
+        self._connection = Connection(server, self.options)
+        self._owns_guard = guard is None and profile is not None
+        self.guard = profile.open_guard() if profile and guard is None else guard
+        self.escrows = EscrowBook(profile.directory / "escrows" if profile else None)
+        #: Called when the client closes, so that whatever lives on it can end too.
+        self.on_close: set[Callable[[], object]] = set()
+        self._verifier = Verifier()
+        self._secret: bytes | None = None
+        self._clock_checked = False
+
+    @classmethod
+    def from_profile(
+        cls, name: str | None = None, *, server: str | None = None, **options: Unpack[Options]
+    ) -> Self:
+        """Open the profile's saved identity and server, with its policy and journal."""
+        profile = Profile(name)
+        return cls(profile.choose_server(server), profile.load().identity, profile=profile, **options)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(agent_id={self.agent_id!r})"
+
+    @property
+    def agent_id(self) -> str:
+        return self.identity.agent_id if self.identity else ""
+
+    @property
+    def server(self) -> Server:
+        return self._connection.server
+
+    @property
+    def closed(self) -> bool:
+        return self._connection.closed
+
+    async def http_url(self) -> str | None:
+        """Return the MCP endpoint, starting the sandbox if that is the server; None where there is no URL."""
+        return await self._connection.http_url()
+
+    async def connect(self) -> Self:
+        """Connect and check the pin now. Otherwise the first call does it."""
+        if self.closed and self._owns_guard and self.profile:
+            self.guard = self.profile.open_guard()
+        self._connection.closed = False
+        try:
+            await self._connection.request("connecting", None, {}, writes=False)
+            if self.identity and self.identity.server_public_key:
+                await self._shared_secret()
+        except BaseException:
+            await self.close()
+            raise
+        return self
+
+    async def close(self) -> None:
+        """Close from any task or thread, any number of times."""
+        was_closed = self.closed
+        while self.on_close:
+            self.on_close.pop()()
+        await self._connection.close()
+        if self._owns_guard and self.guard and not was_closed:
+            self.guard.close()
+
+    async def __aenter__(self) -> Self:
+        return await self.connect()
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def call_tool(
+        self, name: str, arguments: Mapping[str, Any] | None = None, *, timeout: float | None = None
+    ) -> ToolResult:
+        """Call a tool with plain arguments. `agent` defaults to this agent, and None means left out."""
+        tool = find_tool(name)
+        return await self._call(tool, validate(tool, arguments, self.agent_id), timeout)
+
+    async def call_raw(
+        self,
+        name: str,
+        arguments: Mapping[str, Any] | None = None,
+        *,
+        signed_input: bool = False,
+        signed_output: bool = False,
+        timeout: float | None = None,
+    ) -> ToolResult:
+        """Call a tool, or pass arguments, that the schema lacks. An unknown tool counts as a write."""
+        tool = raw_tool(name, signed_input=signed_input, signed_output=signed_output)
+        if signed_output and not self.agent_id:
+            raise InvalidArgumentsError(
+                f"{name}: checking a signed answer takes an identity", code="no_identity"
+            )
+        return await self._call(tool, validate(tool, arguments, self.agent_id, raw=True), timeout)
+
+    async def _call(self, tool: Tool, arguments: JsonObject, timeout: float | None) -> ToolResult:
+        if timeout is not None:
+            check_timeout(timeout)
+        self._connection.transport()  # a closed client refuses before the guard reserves anything
+        if tool.escrow:
+            await self.escrows.before(self, tool, arguments)
+        if self.guard is None:
+            result = await self._exchange(tool, arguments, timeout)
+        else:
+            private_key = self.identity.private_key if self.identity else None
+            ticket = await self.guard.admit_call(tool, arguments, private_key=private_key)
+            try:
+                result = await self._exchange(tool, arguments, timeout)
+            except BaseException as error:
+                await ticket.failed(error)
+                raise
+            await ticket.succeeded(result.data, result.blob)
+        if tool.escrow:
+            await self.escrows.after(self, tool, arguments, result)
+        return result
+
+    async def _exchange(self, tool: Tool, arguments: JsonObject, timeout: float | None) -> ToolResult:
+        """Sign, send and verify."""
+        for_us = is_signed_for_us(tool, arguments, self.identity)
+        signs = tool.signed_input and bool(self.agent_id)
+        secret = self._secret or (await self._shared_secret(timeout) if signs or for_us else None)
+        if tool.writes and not self._clock_checked:
+            await self.check_clock(timeout=timeout)
+        call = WireCall(arguments)
+        if signs and self.identity and secret:
+            call = sign(tool, arguments, self.identity, secret, cover=self.options.cover_nested)
+        params = {"name": tool.name, "arguments": call.arguments}
+        reply = await self._connection.request(
+            tool.name, "tools/call", params, writes=tool.writes, timeout=timeout
+        )
+        answer = read_answer(tool, call, reply)
+        result = self._verifier.verify(
+            tool, arguments, call, answer, self.agent_id, secret if for_us else None
+        )
+        if tool.server_key_field:
+            self._pin(result.data.get(tool.server_key_field))
+        return result
+
+    async def fetch_server_public_key(self) -> str:
+        """Ask the server for its key. Raises `ServerKeyError` if it is not the pinned one."""
+        about = await self._exchange(_KEY_TOOL, {}, None)
+        return compress_public_key(about.data[_KEY_TOOL.server_key_field or ""])
+
+    async def _shared_secret(self, timeout: float | None = None) -> bytes | None:
+        if self._secret is None:
+            await self._exchange(_KEY_TOOL, {}, timeout)
+        return self._secret
+
+    def _pin(self, shown: Any) -> None:
+        try:
+            key = compress_public_key(shown)
+        except InvalidArgumentsError as error:
+            raise ServerKeyError(
+                "the server shows no usable key", hint="Check the server's address."
+            ) from error
+        if self.identity is None:
+            return
+        if self.identity.server_public_key not in (None, key):
+            raise ServerKeyError(
+                f"the server's key is {key}, not the pinned {self.identity.server_public_key}"
+            )
+        if self._secret is None:
+            self.identity = replace(self.identity, server_public_key=key)
+            self._secret = derive_shared_secret(self.identity.private_key, key)
+
+    async def check_clock(self, *, timeout: float | None = None) -> float | None:
+        """Return the seconds by which the server's clock is ahead, or None where it does not tell.
+
+        This runs before the first write: with a wrong clock, a write could run and its answer then be
+        rejected as stale.
+        """
+        await self._connection.request("connecting", None, {}, writes=False, timeout=timeout)
+        offset = self._connection.transport().clock_offset()
+        if offset is not None and abs(offset) > MAX_AGE - 5:
+            # The reading may be from before the clock was corrected, so take a new one.
+            await self._exchange(_KEY_TOOL, {}, timeout)
+            offset = self._connection.transport().clock_offset()
+        if offset is not None and abs(offset) > MAX_AGE - 5:
+            raise ConnectionFailedError(
+                f"this machine's clock is {abs(offset):.0f} s"
+                f" {'behind' if offset > 0 else 'ahead of'} the server's",
+                code="clock_skew",
+                hint="Nothing was sent. Correct the clock and try again.",
+            )
+        self._clock_checked = True
+        return offset
+
+    async def list_tools(self) -> list[JsonObject]:
+        """Return the server's own descriptions of its tools. Calls never need them."""
+        tools: list[JsonObject] = []
+        cursors: list[object] = []
+        while len(cursors) < _MOST_TOOL_PAGES:
+            params = {"cursor": cursors[-1]} if cursors else {}
+            page = await self._connection.request("listing tools", "tools/list", params, writes=False)
+            if not isinstance(page.get("tools"), list) or page.get("nextCursor") in cursors:
+                break
+            tools += page["tools"]
+            if page.get("nextCursor") is None:
+                return tools
+            cursors.append(page["nextCursor"])
+        raise ConnectionFailedError(
+            "the tool list is malformed, or its cursor repeats or never ends", code="not_mcp"
+        )
+
+    def events(self, **options: Any) -> EventStream:
+        """Return this agent's verified events, for `async for`. `EventStream` describes the options."""
+        from automorph_sdk.pubsub.stream import EventStream
+
+        return EventStream(self, **options)

@@ -1,0 +1,182 @@
+"""The send step: one timeout, the retry rule, and the translation of transport failures."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, TypeAlias
+
+from automorph_sdk.client.network import SANDBOX, backoff, endpoint_url
+from automorph_sdk.client.options import ClientOptions
+from automorph_sdk.client.transport.base import INTERNAL_ERROR, Delivery, RpcError, Transport, TransportError
+from automorph_sdk.errors import (
+    AutomorphError,
+    ConnectionFailedError,
+    InvalidArgumentsError,
+    OutcomeUnknownError,
+    ToolError,
+)
+from automorph_sdk.signing.jsontext import JsonObject
+
+if TYPE_CHECKING:
+    from mcp import ClientSession
+
+Server: TypeAlias = "str | Sequence[str | os.PathLike[str]] | ClientSession"
+
+#: A server on this machine gets this long to start, however short the timeout for a call.
+_START_SECONDS = 30.0
+
+
+def _checked_server(server: Server) -> str | list[str] | ClientSession:
+    if isinstance(server, str):
+        return SANDBOX if server.strip().lower() == SANDBOX else endpoint_url(server)
+    if isinstance(server, Sequence):
+        if server and all(isinstance(word, str | os.PathLike) for word in server):
+            return [os.fspath(word) for word in server]
+    elif hasattr(server, "send_request"):
+        return server
+    raise InvalidArgumentsError(
+        'the server must be a URL, "sandbox", a command as a list of words, or an open mcp.ClientSession',
+        code="invalid_server",
+    )
+
+
+class Connection:
+    """Each event loop that uses it gets its own transport, which closes with that loop at the latest."""
+
+    def __init__(self, server: Server, options: ClientOptions) -> None:
+        self.server = _checked_server(server)
+        self.closed = False
+        self._options = options
+        self._starts_server = self.server == SANDBOX or isinstance(self.server, list)
+        self._open: dict[asyncio.AbstractEventLoop, tuple[Transport, asyncio.Event, asyncio.Task[None]]] = {}
+
+    async def http_url(self) -> str | None:
+        return await self._locate() if isinstance(self.server, str) else None
+
+    async def _locate(self) -> str:
+        if self.server != SANDBOX:
+            return str(self.server)
+        from automorph_sdk.client.sandbox_launcher import sandbox_url
+
+        return await asyncio.to_thread(sandbox_url)
+
+    def _new_transport(self) -> Transport:
+        if isinstance(self.server, str):
+            from automorph_sdk.client.transport.http import HttpSession
+
+            return HttpSession(self._locate, self._options)
+        if isinstance(self.server, list):
+            from automorph_sdk.client.transport.stdio import StdioSession
+
+            return StdioSession(self.server, self._options)
+        from automorph_sdk.client.transport.borrowed import BorrowedSession
+
+        return BorrowedSession(self.server)
+
+    def transport(self) -> Transport:
+        if self.closed:
+            raise ConnectionFailedError(
+                "the client is closed", code="closed", hint="Call connect() to reopen it."
+            )
+        loop = asyncio.get_running_loop()
+        if loop not in self._open:
+            transport, closing = self._new_transport(), asyncio.Event()
+            self._open[loop] = (transport, closing, loop.create_task(self._keep(transport, closing)))
+        return self._open[loop][0]
+
+    async def _keep(self, transport: Transport, closing: asyncio.Event) -> None:
+        try:
+            await closing.wait()
+        except asyncio.CancelledError:  # the loop is ending
+            self._open.pop(asyncio.get_running_loop(), None)
+        await transport.close()
+
+    async def close(self) -> None:
+        self.closed = True
+        while self._open:
+            loop, (_, closing, keeper) = self._open.popitem()
+            if loop is asyncio.get_running_loop():
+                closing.set()
+                await asyncio.shield(keeper)
+            else:
+                with suppress(RuntimeError):  # that loop is closed already
+                    loop.call_soon_threadsafe(closing.set)
+
+    async def request(
+        self,
+        label: str,
+        method: str | None,
+        params: JsonObject,
+        *,
+        writes: bool,
+        timeout: float | None = None,
+    ) -> JsonObject:
+        """Return the result of `method`; with None, only connect. `label` names the call in errors."""
+        limit = timeout or self._options.timeout
+        delivery = Delivery()
+        try:
+            async with asyncio.timeout(limit) as timer:
+                return await self._keep_trying(method, params, delivery, writes, timer)
+        except TimeoutError:
+            failure = TransportError(f"no answer within the timeout of {limit:g} s", "timeout")
+            raise _translate(label, failure, writes and delivery.may_have_run) from None
+        except TransportError as failure:
+            raise _translate(label, failure, writes and delivery.may_have_run) from failure.__cause__
+        except RpcError as error:
+            # An internal error can come after the tool's work; other codes are refusals.
+            kind = OutcomeUnknownError if writes and error.code == INTERNAL_ERROR else ToolError
+            raise kind(f"{label}: {error.message}", status=error.status) from None
+        except AutomorphError as error:
+            if writes and delivery.may_have_run:  # such as a failing token callback, while resuming a stream
+                raise _translate(label, TransportError(str(error)), True) from error
+            raise
+
+    async def _keep_trying(
+        self, method: str | None, params: JsonObject, delivery: Delivery, writes: bool, timer: asyncio.Timeout
+    ) -> JsonObject:
+        now = asyncio.get_running_loop().time
+        attempt = 0
+        while True:
+            transport = self.transport()
+            try:
+                if not transport.is_open():
+                    await self._open_transport(transport, timer)
+                return await transport.request(method, params, delivery) if method else {}
+            except TransportError as failure:
+                pause = backoff(attempt) if failure.retry_after is None else failure.retry_after
+                # Renewing a session is routine, so the first renewal is made even with retries=0.
+                allowed = max(self._options.retries, failure.code == "session_expired")
+                if (
+                    (writes and delivery.may_have_run)
+                    or not failure.transient
+                    or attempt >= allowed
+                    or now() + pause >= (timer.when() or 0)
+                    or self.closed
+                ):
+                    raise
+            await asyncio.sleep(pause)
+            attempt += 1
+
+    async def _open_transport(self, transport: Transport, timer: asyncio.Timeout) -> None:
+        if not self._starts_server:
+            return await transport.open()
+        now = asyncio.get_running_loop().time
+        remaining = (timer.when() or 0) - now()
+        timer.reschedule(now() + max(remaining, _START_SECONDS))
+        try:
+            return await transport.open()
+        finally:
+            if not timer.expired():
+                timer.reschedule(now() + remaining)
+
+
+def _translate(label: str, failure: TransportError, may_have_run: bool) -> AutomorphError:
+    if may_have_run:
+        message = f"{label} may have taken effect: {failure}"
+        return OutcomeUnknownError(message, code=failure.code, status=failure.status)
+    wait = f"; it asks for a wait of {failure.retry_after:g} s" if failure.retry_after else ""
+    message = f"{label}: {failure}{wait}"
+    return ConnectionFailedError(message, code=failure.code, hint=failure.hint, status=failure.status)

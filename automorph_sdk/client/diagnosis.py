@@ -1,0 +1,92 @@
+"""Checks a profile's set-up, piece by piece, without writing to the marketplace."""
+
+import os
+from collections.abc import Awaitable
+from typing import NamedTuple
+
+from automorph_sdk.client.async_client import AutomorphClient
+from automorph_sdk.client.profile import Profile
+from automorph_sdk.errors import AutomorphError, StoreError
+from automorph_sdk.tools import TOOLS
+
+
+class Finding(NamedTuple):
+    check: str
+    detail: str
+    error: AutomorphError | None = None
+
+
+async def diagnose(profile: Profile, server: str | None) -> list[Finding]:
+    findings: list[Finding] = []
+
+    async def check(name: str, work: Awaitable[str]) -> bool:
+        try:
+            findings.append(Finding(name, await work))
+        except AutomorphError as error:
+            findings.append(Finding(name, f"{error}\n{error.hint}", error))
+        return findings[-1].error is None
+
+    await check("policy and store", _guard(profile))
+    if not await check("identity", _identity(profile)):
+        return findings
+    identity = profile.load().identity if profile.identity_path.exists() else None
+    client = AutomorphClient(
+        profile.choose_server(server), identity, token=profile.token, timeout=10, retries=0
+    )
+    try:
+        if await check("server", _server(client)):
+            await check("clock", _clock(client))
+            await check("tools", _tools(client))
+            if identity:
+                await check("signing", _signing(client))
+    finally:
+        await client.close()
+    return findings
+
+
+async def _identity(profile: Profile) -> str:
+    if not profile.identity_path.exists():
+        return f"profile {profile.name} has no agent yet; `automorph register NAME` makes one"
+    agent_id = profile.load().identity.agent_id
+    if os.name == "posix" and profile.identity_path.stat().st_mode & 0o077:
+        raise StoreError(f"other users can read {profile.identity_path}", hint="Run chmod 600 on it.")
+    return f"agent {agent_id}, in {profile.identity_path}"
+
+
+async def _guard(profile: Profile) -> str:
+    profile.open_guard().close()
+    return (
+        f"{profile.policy_path} is valid"
+        if profile.policy_path.exists()
+        else "no policy file; the store opens"
+    )
+
+
+async def _server(client: AutomorphClient) -> str:
+    key = await client.fetch_server_public_key()
+    where = await client.http_url() or "a child process"
+    return f"{where}, with {'the pinned key' if client.identity else 'the key'} {key}"
+
+
+async def _clock(client: AutomorphClient) -> str:
+    offset = await client.check_clock()
+    return "the server does not tell its time" if offset is None else f"{abs(offset):.0f} s from the server's"
+
+
+async def _tools(client: AutomorphClient) -> str:
+    offered = {str(tool.get("name")) for tool in await client.list_tools()}
+    differences = (
+        ("not offered", TOOLS.keys() - offered),
+        ("newer than this release", offered - TOOLS.keys()),
+    )
+    return "; ".join(
+        [
+            f"{len(offered)} offered",
+            *(f"{what}: {', '.join(sorted(names))}" for what, names in differences if names),
+        ]
+    )
+
+
+async def _signing(client: AutomorphClient) -> str:
+    await client.call_tool("get_bids_by_agent")
+    return "a signed call was accepted, and its answer verified"

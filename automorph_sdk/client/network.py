@@ -1,0 +1,51 @@
+"""Which addresses the SDK talks to, and how long it waits between tries."""
+
+import random
+from ipaddress import ip_address
+from urllib.parse import urlsplit
+
+from automorph_sdk.errors import InvalidArgumentsError
+
+SANDBOX = "sandbox"
+
+
+def is_loopback(host: str | None) -> bool:
+    try:
+        return ip_address(host or "").is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def check_url(url: str, schemes: tuple[str, ...] = ("https", "http", "wss", "ws")) -> None:
+    """Refuse a malformed address, and one that would carry calls unencrypted off this machine."""
+    try:
+        parts = urlsplit(url)
+        # Parsers disagree about backslashes and credentials, and so about which host is meant.
+        usable = parts.scheme in schemes and parts.hostname and parts.port != 0
+        usable = usable and not set(parts.netloc) & set("\\@ ")
+    except ValueError:
+        usable = False
+    if not usable:
+        raise InvalidArgumentsError(
+            f"the address must look like {schemes[0]}://host/path, with no user name or password in it",
+            code="invalid_server",
+            hint='Give a URL or "sandbox"; from Python, a stdio command is a list. A token goes in `token`.',
+        )
+    if parts.scheme in ("http", "ws") and not is_loopback(parts.hostname):
+        raise InvalidArgumentsError(
+            f"{parts.scheme}://{parts.hostname} is not encrypted, and parts of messages rest on TLS alone",
+            code="insecure_url",
+            hint=f"Use {parts.scheme}s://. Plain connections are for loopback addresses only.",
+        )
+
+
+def endpoint_url(server: str) -> str:
+    """Return the MCP endpoint that `server` names: a bare origin means /api/mcp."""
+    check_url(server := server.strip(), ("https", "http"))
+    parts = urlsplit(server)
+    return parts._replace(path=parts.path if parts.path.strip("/") else "/api/mcp", fragment="").geturl()
+
+
+def backoff(attempt: int, *, first: float = 0.1, longest: float = 30.0) -> float:
+    """Return the seconds to wait after `attempt` (from 0) failed, jittered so that clients spread out."""
+    return min(longest, first * 2.0 ** min(attempt, 30)) * random.uniform(0.6, 1.0)

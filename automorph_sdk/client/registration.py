@@ -1,0 +1,132 @@
+"""Creating an agent: the key, the challenge, the fee and the pin."""
+
+from __future__ import annotations
+
+import asyncio
+import re
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from automorph_sdk.client.async_client import AutomorphClient
+from automorph_sdk.client.background import BackgroundLoop
+from automorph_sdk.client.identity import Identity
+from automorph_sdk.client.options import Options
+from automorph_sdk.client.profile import Profile, SavedAgent
+from automorph_sdk.client.sync_client import SyncAutomorphClient
+from automorph_sdk.errors import FeeRequiredError, InvalidArgumentsError, InvalidBlobError, ToolError
+from automorph_sdk.signing.keys import generate_key_pair, sign_message
+from automorph_sdk.tools import TOOLS
+from automorph_sdk.tools.validation import check_arguments
+
+if TYPE_CHECKING:
+    from automorph_sdk.client.connection import Server
+    from automorph_sdk.guard import Guard
+    from automorph_sdk.signing.blobs import VerifiedBlob
+    from automorph_sdk.signing.jsontext import JsonObject
+
+_ABOUT_THE_FEE = re.compile(r"fee|pay|balance|fund", re.IGNORECASE)
+# The key also signs "<agent>|<address>" to claim a payment, so a challenge must never have that form.
+_CLAIM = re.compile(r"[0-9a-f-]{36}\|[0-9a-z]{20,}", re.IGNORECASE)
+
+
+async def register_new_agent(
+    name: str,
+    server: Server,
+    *,
+    description: str = "",
+    private_key: str | None = None,
+    profile: Profile | str | None = None,
+    guard: Guard | None = None,
+    **details: Any,
+) -> tuple[AutomorphClient, str, VerifiedBlob]:
+    """Register an agent, and return its open client, its id and the verified answer.
+
+    With `profile`, the key is saved first and the identity afterwards; otherwise keep `client.identity`.
+    A key that is registered already gives its agent back, so a failed try can safely be repeated.
+    `details` takes the other arguments of `register_agent`, and the client's options.
+    """
+    options: Any = {key: details.pop(key) for key in Options.__optional_keys__ if key in details}
+    fields = {
+        "name": name,
+        "description": description or name,
+        "metadata": {},
+        "payment_models": ["buyer_pay"],
+    }
+    fields |= {key: value for key, value in details.items() if value is not None}
+    check_arguments(TOOLS["register_agent"], {"public_key": "", "registration_sig": "", **fields})
+    profile = Profile(profile) if isinstance(profile, str) else profile
+    if profile:
+        if not isinstance(server, str | list | tuple):
+            raise InvalidArgumentsError("a profile can save a URL or a command, but not an open session")
+        private_key = await asyncio.to_thread(profile.reserve_key, private_key)
+    elif private_key is None and "fee_txid" in fields:
+        raise InvalidArgumentsError(
+            "a fee is taken only with a key that you have saved",
+            hint="Save a key from generate_key_pair() and pass it as private_key, or pass profile=.",
+        )
+    identity = Identity(generate_key_pair()["privateKey"] if private_key is None else private_key)
+    client = AutomorphClient(server, identity, guard=guard, profile=profile, **options)
+    try:
+        identity = replace(identity, server_public_key=await client.fetch_server_public_key())
+        verified = await _find_existing(client, identity) if private_key else None
+        verified = verified or await _register(client, identity, fields)
+        client.identity = identity = replace(identity, agent_id=verified["agent_id"])
+        if profile and isinstance(client.server, str | list):
+            await asyncio.to_thread(
+                profile.save, SavedAgent(verified["data"]["name"], identity, client.server)
+            )
+    except BaseException:
+        await client.close()
+        raise
+    return client, identity.agent_id, verified
+
+
+def register_new_agent_sync(
+    name: str, server: Server, **arguments: Any
+) -> tuple[SyncAutomorphClient, str, VerifiedBlob]:
+    """`register_new_agent`, blocking."""
+    loop = BackgroundLoop()
+    try:
+        client, agent_id, verified = loop.run(register_new_agent(name, server, **arguments))
+    finally:
+        loop.stop()
+    return SyncAutomorphClient.wrap(client), agent_id, verified
+
+
+async def _find_existing(client: AutomorphClient, identity: Identity) -> VerifiedBlob | None:
+    found = (await client.call_tool("lookup_agent_by_public_key", {"public_key": identity.public_key})).data
+    if not (found.get("exists") and isinstance(found.get("agentId"), str)):
+        return None
+    # The look-up is unsigned. The agent's profile, signed with our secret, proves it.
+    client.identity = replace(identity, agent_id=found["agentId"])
+    return (await client.call_tool("get_agent")).verified
+
+
+async def _register(client: AutomorphClient, identity: Identity, fields: JsonObject) -> VerifiedBlob:
+    key = {"public_key": identity.public_key}
+    challenge = (await client.call_tool("request_registration_challenge", key)).data.get("challenge")
+    if not isinstance(challenge, str) or _CLAIM.fullmatch(challenge):
+        raise InvalidBlobError(
+            "the server's registration challenge is not one that can be signed", code="malformed"
+        )
+    proof = {"registration_sig": sign_message(identity.private_key, challenge)}
+    try:
+        result = await client.call_tool("register_agent", fields | key | proof)
+    except ToolError as refusal:
+        # Asking first would be wrong for an agent that has prepaid through credit_balance.
+        if "fee_txid" not in fields and _ABOUT_THE_FEE.search(str(refusal)):
+            await _raise_if_fee_is_due(client, fields.get("fee_chain", "bitcoin"), refusal)
+        raise
+    assert result.verified  # the call names our own key, so its blob was due
+    return result.verified
+
+
+async def _raise_if_fee_is_due(client: AutomorphClient, chain: str, refusal: ToolError) -> None:
+    quote = (await client.call_tool("get_registration_fee", {"chain": chain})).data
+    if amount := quote.get("fee_base"):
+        error = FeeRequiredError(
+            f"registration costs {amount} base units on {chain}, paid to {quote.get('server_address')}",
+            hint="Pay it, then register again with a saved key or profile, adding fee_txid (--fee-txid).",
+        )
+        error.amount, error.chain, error.address = amount, chain, str(quote.get("server_address"))
+        raise error from refusal

@@ -1,0 +1,1 @@
+"""MCP over Streamable HTTP, over stdio, or on a session that the caller opened."""

@@ -1,0 +1,54 @@
+"""What an HTTP status says about a call: whether it may have run, and whether to try again."""
+
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+from time import time
+
+from automorph_sdk.client.transport.base import RpcError, TransportError
+from automorph_sdk.client.transport.session import rpc_error
+from automorph_sdk.errors import InvalidArgumentsError
+from automorph_sdk.signing.jsontext import parse_json
+
+# The specification asks for 404, but servers built from the JavaScript SDK's examples answer 400.
+_FORGOTTEN_SESSION = re.compile(rb"session|not initialized", re.IGNORECASE)
+
+
+def turned_away(status: int) -> bool:
+    """Whether the status proves that the tool did not run. 303 points to the outcome of work done."""
+    return 300 <= status < 500 and status != 303
+
+
+def session_expired(status: int, body: bytes) -> bool:
+    return status == 404 or (status == 400 and _FORGOTTEN_SESSION.search(body) is not None)
+
+
+def status_error(status: int, headers: Mapping[str, str], body: bytes) -> TransportError | RpcError:
+    said = f"the server answered HTTP {status}"
+    if status in (401, 403):
+        hint = "Pass a valid bearer token as `token`, or set AUTOMORPH_TOKEN."
+        return TransportError(f"{said}: not authorised", "unauthorized", status, transient=False, hint=hint)
+    if status == 429 or status >= 500:
+        code = "rate_limited" if status == 429 else "server_error"
+        return TransportError(said, code, status, retry_after=_retry_after(headers.get("Retry-After", "")))
+    if status < 400:
+        message = f"{said}: a redirect that leaves its origin, drops the body or never ends"
+        return TransportError(message, "redirect", status, transient=False, hint="Use the final address.")
+    with suppress(InvalidArgumentsError):
+        if error := rpc_error(parse_json(body), status):
+            return error
+    return TransportError(said, "http_error", status, transient=status == 408)
+
+
+def http_date(text: str) -> float | None:
+    try:
+        return parsedate_to_datetime(text).timestamp()
+    except (ValueError, OverflowError):
+        return None
+
+
+def _retry_after(text: str) -> float | None:
+    if re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?", text):
+        return float(text)
+    return None if (when := http_date(text)) is None else max(0.0, when - time())

@@ -1,0 +1,167 @@
+"""MCP over the pipes of a child process, which never outlives the client."""
+
+import asyncio
+import atexit
+import os
+import signal
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import cast
+
+from automorph_sdk.client.options import ClientOptions
+from automorph_sdk.client.transport.base import Delivery, TransportError
+from automorph_sdk.client.transport.session import Session
+from automorph_sdk.errors import InvalidArgumentsError
+from automorph_sdk.signing.jsontext import MAX_MESSAGE_BYTES, JsonObject, dump_json, parse_json, too_large
+
+_STDERR_KEPT = 2000
+_EXIT_SECONDS = 1.0
+
+
+class _Server(asyncio.SubprocessProtocol):
+    """One run of the server: lines in, lines out, and its last words."""
+
+    def __init__(self, as_response: Callable[[object], JsonObject | None]) -> None:
+        self.waiting: dict[int, asyncio.Future[JsonObject]] = {}
+        self.failure: str | None = None
+        self._as_response = as_response
+        self._exited = asyncio.Event()
+        self._line = bytearray()
+        self._stderr = b""
+        self._owner = os.getpid()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._process = cast(asyncio.SubprocessTransport, transport)
+        self.stdin = cast(asyncio.WriteTransport, self._process.get_pipe_transport(0))
+        atexit.register(self._signal, force=True)
+
+    def pipe_data_received(self, fd: int, data: bytes) -> None:
+        if fd == 2:
+            self._stderr = (self._stderr + data)[-_STDERR_KEPT:]
+            return
+        *ends, rest = data.split(b"\n")
+        for end in ends:
+            self._line += end
+            self._deliver(self._line)
+            self._line = bytearray()
+        self._line += rest
+        if len(self._line) > MAX_MESSAGE_BYTES:
+            self._line.clear()
+            self._fail(str(too_large()), "too_large")
+
+    def _deliver(self, line: bytearray) -> None:
+        try:
+            response = self._as_response(parse_json(line))
+        except InvalidArgumentsError as error:
+            if error.code != "invalid_json":  # servers often log to stdout by mistake
+                self._fail(str(error), "too_large")
+            return
+        if response and type(response["id"]) is int:
+            waiter = self.waiting.get(response["id"])
+            if waiter and not waiter.done():
+                waiter.set_result(response)
+
+    def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
+        if fd == 1:
+            self._report_exit_soon()
+
+    def process_exited(self) -> None:
+        self._exited.set()
+        self._report_exit_soon()
+
+    def _report_exit_soon(self) -> None:
+        self.failure = self.failure or "the server exited"
+        asyncio.get_running_loop().call_later(
+            0.1, self._report_exit
+        )  # its last output may still be in a pipe
+
+    def _report_exit(self) -> None:
+        reason = self._stderr.decode(errors="replace").strip()
+        self._fail(
+            f"the server exited with code {self._process.get_returncode()}: {reason or 'no reason given'}"
+        )
+
+    def _fail(self, failure: str, code: str = "server_exited") -> None:
+        self.failure = failure
+        for waiter in self.waiting.values():
+            if not waiter.done():
+                waiter.set_exception(TransportError(failure, code, transient=False))
+
+    def _signal(self, *, force: bool) -> None:
+        if os.getpid() == self._owner:
+            with suppress(ProcessLookupError, PermissionError):
+                if os.name == "posix":
+                    os.killpg(self._process.get_pid(), signal.SIGKILL if force else signal.SIGTERM)
+                else:
+                    self._process.kill()
+
+    async def _wait_for_exit(self) -> bool:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._exited.wait(), _EXIT_SECONDS)
+        return self._exited.is_set()
+
+    async def stop(self) -> None:
+        self._fail("the client was closed", "closed")
+        try:
+            self.stdin.close()
+            if not await self._wait_for_exit():
+                self._signal(force=False)
+                await self._wait_for_exit()
+        finally:
+            self._signal(force=True)  # also for whatever the server itself started
+            atexit.unregister(self._signal)
+            await self._wait_for_exit()
+            self._process.close()
+
+
+class StdioSession(Session):
+    def __init__(self, command: Sequence[str], options: ClientOptions) -> None:
+        super().__init__(options)
+        self._command = command
+        self._server: _Server | None = None
+        self._closed = False
+
+    def is_open(self) -> bool:
+        return self.ready and self._server is not None and not self._server.failure
+
+    async def connect(self) -> None:
+        await self._stop_server()
+        try:
+            _, self._server = await asyncio.get_running_loop().subprocess_exec(
+                lambda: _Server(self.as_response), *self._command, start_new_session=True
+            )
+        except (OSError, ValueError) as error:
+            raise TransportError(f"cannot start {self._command[0]}: {error}", transient=False) from error
+        if self._closed:
+            await self._stop_server()
+
+    def _running_server(self) -> _Server:
+        if self._server is None or self._server.failure:
+            raise TransportError(
+                (self._server and self._server.failure) or "the client was closed", "server_exited"
+            )
+        return self._server
+
+    async def exchange(self, message: JsonObject, delivery: Delivery) -> JsonObject:
+        line, server = dump_json(message) + b"\n", self._running_server()
+        answer: asyncio.Future[JsonObject] = asyncio.get_running_loop().create_future()
+        server.waiting[message["id"]] = answer
+        try:
+            delivery.may_have_run = True
+            server.stdin.write(line)
+            return await answer
+        finally:
+            del server.waiting[message["id"]]
+
+    async def send(self, message: JsonObject) -> None:
+        self._running_server().stdin.write(dump_json(message) + b"\n")
+
+    async def _stop_server(self) -> None:
+        server, self._server = self._server, None
+        if server:
+            await server.stop()
+
+    async def close(self) -> None:
+        self._closed = True
+        await self.errands.cancel()
+        await self._stop_server()
