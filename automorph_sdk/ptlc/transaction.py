@@ -11,6 +11,8 @@ from automorph_sdk.errors import EscrowError
 
 #: The most that nodes relay.
 MAX_TRANSACTION_BYTES = 400_000
+#: What embit's readers raise on bad bytes.
+EMBIT_FAILURES = (EmbitError, OverflowError, RuntimeError, TypeError, ValueError)
 
 
 def parse_transaction(raw: str | bytes) -> Transaction:
@@ -22,7 +24,7 @@ def parse_transaction(raw: str | bytes) -> Transaction:
         transaction = Transaction.parse(data)
         if transaction.serialize() != data:  # embit reads a cut-off field as a short one
             raise ValueError("it is cut off, or not in its one valid encoding")
-    except (EmbitError, OverflowError, RuntimeError, TypeError, ValueError) as error:
+    except EMBIT_FAILURES as error:
         raise EscrowError(f"the transaction cannot be read: {error}", code="invalid_transaction") from error
     return transaction
 

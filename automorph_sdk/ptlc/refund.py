@@ -1,0 +1,195 @@
+"""The refund: a script-path spend of the escrow's leaf B to an address of the buyer's choice."""
+
+from dataclasses import dataclass
+from hashlib import sha256
+from math import ceil
+
+from coincurve import PrivateKey
+from embit.script import Script, Witness
+from embit.transaction import Transaction, TransactionInput, TransactionOutput
+
+from automorph_sdk.errors import EscrowError, InvalidArgumentsError
+from automorph_sdk.ptlc.address import Address, parse_address
+from automorph_sdk.ptlc.escrow import MAX_SATS, CheckedEscrow, EscrowInfo, check_for_key, whole_number
+from automorph_sdk.ptlc.locktime import describe_locktime
+from automorph_sdk.ptlc.psbt import find_signature, read_psbt, write_psbt
+from automorph_sdk.ptlc.taproot import FIRST_TIMESTAMP, x_only
+from automorph_sdk.ptlc.transaction import script_path_sighash, signs_script_path
+from automorph_sdk.signing.keys import private_key_bytes
+
+DEFAULT_FEE_RATE, MIN_FEE_RATE, MAX_FEE_RATE = 2, 0.1, 1000
+#: Turns the locktime on, and signals replace-by-fee (BIP 125).
+_SEQUENCE = 0xFFFFFFFD
+#: The smallest outputs that Bitcoin Core relays.
+_DUST_LIMITS = {"p2tr": 330, "p2wsh": 330, "p2wpkh": 294, "p2sh": 540, "p2pkh": 546}
+#: A transaction with one input and one output, less the output's script and the witness.
+_FRAME_BYTES = 60
+
+
+@dataclass(frozen=True)
+class UnsignedRefund:
+    txid: str
+    #: BIP 371, in base64.
+    psbt: str
+    #: The sats that reach the refund address, and those that go to the miner.
+    amount: int
+    fee: int
+    vsize: int
+    locktime: int
+
+    @property
+    def maturesAtHeight(self) -> int | None:
+        """Nodes accept the refund once the chain is this high. None if the locktime is a time."""
+        return self.locktime if self.locktime < FIRST_TIMESTAMP else None
+
+    @property
+    def maturesAtTime(self) -> int | None:
+        """Nodes accept the refund once the chain's median time, about an hour behind, passes this."""
+        return self.locktime if self.locktime >= FIRST_TIMESTAMP else None
+
+    @property
+    def matures(self) -> str:
+        """The height or time, for people."""
+        return describe_locktime(self.locktime)
+
+
+@dataclass(frozen=True)
+class Refund(UnsignedRefund):
+    #: The signed transaction, ready to broadcast.
+    txHex: str
+
+
+def _destination(refund_address: str, escrow: CheckedEscrow) -> Address:
+    address = parse_address(refund_address, what="refund address")
+    if escrow.address.network not in address.networks:
+        raise EscrowError(
+            f"the refund address is for {address.network}, but the escrow is on the "
+            f"{escrow.address.network} network",
+            code="wrong_network",
+            hint="Use an address of the network that the escrow is on.",
+        )
+    if address.kind not in _DUST_LIMITS or address.script == escrow.address.script:
+        problem = "the escrow's own" if address.kind in _DUST_LIMITS else "of a kind that anyone could spend"
+        raise EscrowError(
+            f"the refund address is {problem}", code="invalid_address", hint="Use an address of your wallet."
+        )
+    return address
+
+
+def _fee_error(problem: str, code: str = "fee") -> EscrowError:
+    return EscrowError(problem, code=code, hint="Choose another fee; the rate is in sat/vB.")
+
+
+def _choose_fee(fee_rate: float, fee: int | None, vsize: int) -> int:
+    if fee is not None:
+        fee = whole_number(fee, "fee", MAX_SATS)
+        fee_rate = fee / vsize
+    if isinstance(fee_rate, bool) or not isinstance(fee_rate, int | float):
+        raise _fee_error(f"the fee rate must be a number, not {fee_rate!r:.40}")
+    if not MIN_FEE_RATE <= fee_rate <= MAX_FEE_RATE:
+        raise _fee_error(f"the fee rate must be from {MIN_FEE_RATE} to {MAX_FEE_RATE} sat/vB")
+    return ceil(round(fee_rate * vsize, 6)) if fee is None else fee  # 1.1 * 130 is not quite 143
+
+
+class _Draft:
+    """The transaction, complete but for its signature."""
+
+    def __init__(self, escrow: CheckedEscrow, refund_address: str, fee_rate: float, fee: int | None) -> None:
+        to = _destination(refund_address, escrow)
+        witness = Witness([bytes(64), escrow.leaf, escrow.control_block]).serialize()
+        self.vsize = _FRAME_BYTES + len(to.script) + ceil((2 + len(witness)) / 4)
+        self.fee = _choose_fee(fee_rate, fee, self.vsize)
+        self.amount = escrow.amount - self.fee
+        if self.amount < _DUST_LIMITS[to.kind]:
+            raise _fee_error(
+                f"a fee of {self.fee} of the escrow's {escrow.amount} sats leaves dust: nodes relay no less "
+                f"than {_DUST_LIMITS[to.kind]} sats to a {to.kind} address",
+                "dust",
+            )
+        if self.fee > self.amount:
+            raise _fee_error(f"a fee of {self.fee} is more than half of the escrow's {escrow.amount} sats")
+        self.escrow = escrow
+        self.spent = [(escrow.amount, escrow.address.script)]
+        self.transaction = Transaction(
+            version=2,
+            vin=[TransactionInput(escrow.txid, escrow.vout, sequence=_SEQUENCE)],
+            vout=[TransactionOutput(self.amount, Script(to.script))],
+            locktime=escrow.locktime,
+        )
+        self.raw: bytes = self.transaction.serialize()
+        self.txid = sha256(sha256(self.raw).digest()).digest()[::-1].hex()
+
+    def unsigned(self) -> UnsignedRefund:
+        psbt = write_psbt(self.raw, self.escrow)
+        return UnsignedRefund(self.txid, psbt, self.amount, self.fee, self.vsize, self.escrow.locktime)
+
+    def signed(self, signature: bytes) -> Refund:
+        escrow, raw = self.escrow, self.raw
+        witness = Witness([signature, escrow.leaf, escrow.control_block]).serialize()
+        # BIP 144: marker and flag follow the version, and the witness precedes the locktime.
+        tx_hex = (raw[:4] + b"\0\1" + raw[4:-4] + witness + raw[-4:]).hex()
+        vsize = len(raw) + ceil((2 + len(witness)) / 4)
+        psbt = write_psbt(raw, escrow, signature)
+        return Refund(self.txid, psbt, self.amount, self.fee, vsize, escrow.locktime, tx_hex)
+
+
+def build_refund_tx(
+    escrow: EscrowInfo,
+    buyer_private_key_hex: str,
+    refund_address: str,
+    network: str | None = None,
+    *,
+    fee_rate: float = DEFAULT_FEE_RATE,
+    fee: int | None = None,
+) -> Refund:
+    """Check the escrow and sign its refund, with no server. `fee`, in sats, overrides `fee_rate`."""
+    try:
+        key = PrivateKey(private_key_bytes(buyer_private_key_hex))
+    except InvalidArgumentsError as error:
+        raise EscrowError(str(error), code="invalid_key") from error
+    checked = check_for_key(escrow, key.public_key_xonly.format(), network)
+    draft = _Draft(checked, refund_address, fee_rate, fee)
+    digest = script_path_sighash(draft.transaction, 0, draft.spent, checked.leaf)
+    return draft.signed(key.sign_schnorr(digest))
+
+
+def build_refund_psbt(
+    escrow: EscrowInfo,
+    buyer_public_key_hex: str,
+    refund_address: str,
+    network: str | None = None,
+    *,
+    fee_rate: float = DEFAULT_FEE_RATE,
+    fee: int | None = None,
+) -> UnsignedRefund:
+    """Check the escrow and return its refund for an outside signer."""
+    checked = check_for_key(escrow, x_only(buyer_public_key_hex), network)
+    return _Draft(checked, refund_address, fee_rate, fee).unsigned()
+
+
+def finalize_refund_psbt(
+    psbt: str | bytes, escrow: EscrowInfo, buyer_public_key_hex: str, refund_address: str
+) -> Refund:
+    """Return the refund in a signed PSBT, after checking that it pays this escrow to this address."""
+    checked = check_for_key(escrow, x_only(buyer_public_key_hex), None)
+    transaction, inputs = read_psbt(psbt)
+    not_ours = EscrowError(
+        "the PSBT is not the refund of this escrow to this address",
+        code="invalid_psbt",
+        hint="Build the unsigned PSBT again, and have the signer change nothing but its fee.",
+    )
+    if len(transaction.vout) != 1 or transaction.vout[0].value > checked.amount:
+        raise not_ours
+    draft = _Draft(checked, refund_address, DEFAULT_FEE_RATE, checked.amount - transaction.vout[0].value)
+    if transaction.serialize() != draft.raw:
+        raise not_ours
+    signature = find_signature(inputs[0], checked)
+    if not signature or not signs_script_path(
+        signature, checked.key, transaction, 0, draft.spent, checked.leaf
+    ):
+        raise EscrowError(
+            f"the PSBT has no {'valid ' if signature else ''}signature by the buyer for the refund leaf",
+            code="unsigned_psbt",
+            hint="Sign it with the buyer's identity key, with SIGHASH_DEFAULT or SIGHASH_ALL.",
+        )
+    return draft.signed(signature)
