@@ -1,0 +1,122 @@
+"""`automorph approvals`."""
+
+import json
+import time
+
+import click
+
+from automorph_sdk.cli.options import json_option, profile_option
+from automorph_sdk.cli.output import clean, note, print_data, print_json, print_table
+from automorph_sdk.client.profile import Profile
+from automorph_sdk.guard import Approval, Guard, Spend
+
+_SUMMARY_LENGTH = 300
+
+_id_argument = click.argument("approval_id", metavar="ID")
+_note_option = click.option("--note", "remark", help="A remark for the journal and the caller.")
+
+
+class ListingGroup(click.Group):
+    """A group whose `list` command runs when no other is named."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if not args or (args[0].startswith("-") and args[0] not in ctx.help_option_names):
+            args = ["list", *args]
+        return super().parse_args(ctx, args)
+
+
+@click.group("approvals", cls=ListingGroup)
+def command() -> None:
+    """List, approve and deny calls that await review."""
+
+
+@command.command("list")
+@click.option("--all", "every", is_flag=True, help="The latest 50 requests, in any state.")
+@json_option
+@profile_option
+def list_(every: bool, as_json: bool, profile: Profile) -> None:
+    """List the calls that wait (the default)."""
+    with Guard(store=profile.store) as guard:
+        found = guard.approvals.recent() if every else guard.approvals.pending()
+    if as_json:
+        print_json([approval._asdict() for approval in found])
+    elif found:
+        rows = [
+            (a.id, _state(a), a.action, _spend(a), a.risk, "; ".join(a.reasons), _summary(a)) for a in found
+        ]
+        print_table(["ID", "State", "Action", "Spend", "Risk", "Why", "Arguments"], rows)
+        note("Answer with `automorph approvals approve ID` or `deny ID`; `show ID` prints one in full.")
+    else:
+        note("No call waits for approval.")
+
+
+@command.command()
+@_id_argument
+@json_option
+@profile_option
+def show(approval_id: str, as_json: bool, profile: Profile) -> None:
+    """Print one request in full."""
+    with Guard(store=profile.store) as guard:
+        approval = guard.approvals.get(approval_id)
+    if as_json:
+        print_json(approval._asdict())
+        return
+    times = {name: local_time(getattr(approval, name)) for name in ("requested", "expires", "decided")}
+    fields = approval._asdict() | times | {"spend": _spend(approval)}
+    print_table((), [(name, value) for name, value in fields.items() if value])
+
+
+@command.command()
+@_id_argument
+@_note_option
+@json_option
+@profile_option
+def approve(approval_id: str, remark: str | None, as_json: bool, profile: Profile) -> None:
+    """Let that one call through, once."""
+    with Guard(store=profile.store) as guard:
+        _print_answer(guard.approvals.approve(approval_id, note=remark and clean(remark)), as_json)
+
+
+@command.command()
+@_id_argument
+@_note_option
+@json_option
+@profile_option
+def deny(approval_id: str, remark: str | None, as_json: bool, profile: Profile) -> None:
+    """Refuse a call, or take back an approval that is not used yet."""
+    with Guard(store=profile.store) as guard:
+        _print_answer(guard.approvals.deny(approval_id, note=remark and clean(remark)), as_json)
+
+
+@command.command()
+@json_option
+@profile_option
+def stats(as_json: bool, profile: Profile) -> None:
+    """Count the requests by state."""
+    with Guard(store=profile.store) as guard:
+        (print_json if as_json else print_data)(guard.approvals.statistics()._asdict())
+
+
+def local_time(seconds: float | None) -> str | None:
+    return None if seconds is None else time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(seconds))
+
+
+def _print_answer(approval: Approval, as_json: bool) -> None:
+    if as_json:
+        print_json(approval._asdict())
+    else:
+        click.echo(clean(f"{approval.status.capitalize()}: {approval.action} {_summary(approval)}"))
+
+
+def _state(approval: Approval) -> str:
+    return f"{approval.expires - time.time():.0f} s left" if approval.status == "pending" else approval.status
+
+
+def _spend(approval: Approval) -> str | None:
+    return str(Spend(**approval.spend)) if approval.spend else None
+
+
+def _summary(approval: Approval) -> str:
+    text = json.dumps(approval.arguments, ensure_ascii=False)
+    cut = len(text) - _SUMMARY_LENGTH
+    return f"{text[:_SUMMARY_LENGTH]}... ({cut:,} more characters)" if cut > 0 else text

@@ -1,0 +1,46 @@
+"""`automorph halt`."""
+
+from contextlib import suppress
+
+import click
+
+from automorph_sdk.cli.options import json_option, profile_option
+from automorph_sdk.cli.output import clean, note, print_json
+from automorph_sdk.client.profile import Profile
+from automorph_sdk.errors import StoreError
+from automorph_sdk.guard import Guard
+
+
+@click.command("halt")
+@click.argument("reason", nargs=-1)
+@click.option("--run", metavar="ID", help="Halt only this run and its children.")
+@click.option("--status", is_flag=True, help="Show what is halted, and change nothing.")
+@json_option
+@profile_option
+def command(reason: tuple[str, ...], run: str | None, status: bool, as_json: bool, profile: Profile) -> None:
+    """Stop all guarded work, in every process, until `automorph resume`.
+
+    Marketplace reads and refunds go on.
+    """
+    with Guard(store=profile.store) as guard:  # No policy is read, so a broken one cannot prevent a halt.
+        if not status:
+            is_new = guard.store.path is not None and not guard.store.path.exists()
+            guard.halt(run, reason=clean(" ".join(reason)))
+            if is_new:
+                note("No agent has used this store yet. To halt another, give --profile or AUTOMORPH_STORE.")
+            with suppress(StoreError):
+                if run and not guard.journal.newest(1, run=run.strip()):
+                    note(f"No run {run} has started yet; `automorph journal runs` lists those that have.")
+        print_halts(guard, as_json)
+
+
+def print_halts(guard: Guard, as_json: bool) -> None:
+    halts = guard.halts()
+    if as_json:
+        print_json([halt._asdict() for halt in halts])
+        return
+    for run, reason, _ in halts:
+        what = "Everything" if run is None else f"The run {run}"
+        click.echo(clean(f"{what} is halted in {guard.store.name}{reason and f': {reason}'}"))
+    if not halts:
+        click.echo(clean(f"Nothing is halted in {guard.store.name}"))

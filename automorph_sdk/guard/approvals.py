@@ -1,0 +1,205 @@
+"""The queue of calls that wait for a person."""
+
+import json
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any, Literal, NamedTuple
+
+from automorph_sdk.errors import ApprovalDeniedError, InvalidArgumentsError
+from automorph_sdk.guard.call import new_id
+from automorph_sdk.guard.recorder import Recorder
+from automorph_sdk.guard.tables import Tables
+
+MAX_PENDING = 10_000
+
+Status = Literal["pending", "approved", "used", "denied", "expired", "withdrawn"]
+_LIVE = ("pending", "approved")
+
+
+class ApprovalPendingError(ApprovalDeniedError):
+    """The call needs approval and was told not to wait. Made again once it is approved, it goes through."""
+
+    code = "approval_pending"
+    approval_id: str
+
+
+class Approval(NamedTuple):
+    """`arguments` are redacted as in the journal. Times are Unix seconds."""
+
+    id: str
+    status: Status
+    action: str
+    arguments: dict[str, Any]
+    spend: dict[str, Any] | None
+    reasons: list[str]
+    risk: int
+    risk_reasons: list[str]
+    details: dict[str, Any]
+    run: str | None
+    requested: float
+    expires: float
+    decided: float | None
+    decided_by: str | None
+    note: str | None
+
+
+class Statistics(NamedTuple):
+    """`approved` counts approvals that are not used yet. The wait is from request to answer."""
+
+    pending: int
+    approved: int
+    used: int
+    denied: int
+    expired: int
+    withdrawn: int
+    mean_wait_seconds: float | None
+
+
+class Approvals:
+    def __init__(self, tables: Tables, recorder: Recorder) -> None:
+        self._tables = tables
+        self._recorder = recorder
+
+    def pending(self) -> list[Approval]:
+        """The calls that wait for an answer, oldest first."""
+        return self._select("WHERE status = 'pending' AND expires > ? ORDER BY requested", time.time())
+
+    def recent(self, limit: int = 50) -> list[Approval]:
+        """Requests in any state, newest first."""
+        return self._select("ORDER BY requested DESC LIMIT ?", max(0, limit))
+
+    def get(self, approval_id: str) -> Approval:
+        if found := self._select("WHERE id = ?", approval_id.strip().lower()):
+            return found[0]
+        raise InvalidArgumentsError(
+            f"there is no approval {approval_id!r:.60}",
+            code="not_found",
+            hint="`automorph approvals` lists them.",
+        )
+
+    def approve(self, approval_id: str, *, by: str | None = None, note: str | None = None) -> Approval:
+        """Let that one call through, once."""
+        return self._answer(approval_id, "approved", by, note)
+
+    def deny(self, approval_id: str, *, by: str | None = None, note: str | None = None) -> Approval:
+        """Refuse a pending call, or take back an approval that has not been used."""
+        return self._answer(approval_id, "denied", by, note)
+
+    def statistics(self) -> Statistics:
+        counts = dict.fromkeys(Statistics._fields[:-1], 0)
+        answered, waited = 0, 0.0
+        for status, count, lapsed, answers, wait in self._tables.query(
+            "SELECT status, COUNT(*), SUM(CASE WHEN expires <= ? THEN 1 ELSE 0 END), COUNT(decided), "
+            "SUM(decided - requested) FROM guard_approvals GROUP BY status",
+            (time.time(),),
+        ):
+            expired = lapsed if status in _LIVE else 0
+            counts[status] += count - expired
+            counts["expired"] += expired
+            answered, waited = answered + answers, waited + (wait or 0)
+        return Statistics(**counts, mean_wait_seconds=waited / answered if answered else None)
+
+    def _answer(self, approval_id: str, answer: Status, by: str | None, note: str | None) -> Approval:
+        with self._tables.transaction(durable=True) as tx:
+            approval, now = self.get(approval_id), time.time()
+            if approval.status == answer or approval.status not in _LIVE:
+                raise InvalidArgumentsError(
+                    f"the request {approval.id} is {approval.status} already",
+                    code="not_pending",
+                    hint="`automorph approvals` lists the requests that wait for an answer.",
+                )
+            # An answer given at the last moment lasts as long as the request did.
+            expires = now + approval.expires - (approval.decided or approval.requested)
+            by = by or _user_name()
+            tx.execute(
+                "UPDATE guard_approvals SET status = ?, expires = ?, decided = ?, decided_by = ?, note = ? "
+                "WHERE id = ?",
+                (answer, expires, now, by, note, approval.id),
+            )
+            facts = {
+                "approval": approval.id,
+                "action": approval.action,
+                "status": answer,
+                "by": by,
+                "note": note,
+            }
+            self._recorder.write("approval", facts, approval.run)
+            return self.get(approval.id)
+
+    def _select(self, clauses: str, *params: object) -> list[Approval]:
+        columns = "id, status, request, requested, expires, decided, decided_by, note"
+        found = []
+        for approval_id, status, text, *times in self._tables.query(
+            f"SELECT {columns} FROM guard_approvals {clauses}", params
+        ):
+            request = json.loads(text)
+            shown = [request.get(name) for name in Approval._fields[2:10]]
+            found.append(Approval._make([approval_id, _as_of_now(status, times[1]), *shown, *times]))
+        return found
+
+
+class Queue(Approvals):
+    """The side of the calls that wait."""
+
+    def find(self, fingerprint: str) -> Approval | None:
+        unspent = "fingerprint = ? AND expires > ? AND status IN ('pending', 'approved', 'denied')"
+        return next(iter(self._select(f"WHERE {unspent}", fingerprint, time.time())), None)
+
+    def request(
+        self,
+        fingerprint: str,
+        facts: Mapping[str, Any],
+        run: str | None,
+        timeout: float,
+        secret: tuple[str, ...],
+    ) -> Approval:
+        approval_id, now = new_id(), time.time()
+        with self._tables.transaction() as tx:
+            if existing := self.find(fingerprint):
+                return existing
+            [(waiting,)] = tx.query(
+                "SELECT COUNT(*) FROM guard_approvals WHERE status = 'pending' AND expires > ?", (now,)
+            )
+            if waiting >= MAX_PENDING:
+                raise ApprovalDeniedError(f"{waiting:,} calls wait for approval already", code="queue_full")
+            self._recorder.write("approval_requested", {"approval": approval_id, **facts}, run, secret)
+            [entry] = self._recorder.journal.newest(limit=1)  # The queue shows no more than the journal does.
+            if "omitted" in entry.data:
+                raise ApprovalDeniedError("the call is too large for a person to review", code="too_large")
+            redacted = {name: entry.data.get(name, {}) for name in ("arguments", "details")}
+            tx.execute(
+                "INSERT INTO guard_approvals VALUES (?, ?, 'pending', ?, ?, ?, NULL, NULL, NULL)",
+                (approval_id, fingerprint, json.dumps({**facts, **redacted, "run": run}), now, now + timeout),
+            )
+            approval = self.get(approval_id)
+        self._recorder.notify("approval_requested", approval._asdict())
+        return approval
+
+    def status_of(self, approval_id: str) -> Status:
+        """Cheaper than `get`, which reads the arguments."""
+        [(status, expires)] = self._tables.query(
+            "SELECT status, expires FROM guard_approvals WHERE id = ?", (approval_id,)
+        )
+        return _as_of_now(status, expires)
+
+    def end(self, approval_id: str, status: Status) -> None:
+        with self._tables.transaction() as tx:
+            live = "id = ? AND status IN ('pending', 'approved')"
+            lapsed = status == "withdrawn" and self.status_of(approval_id) == "expired"
+            tx.execute(
+                f"UPDATE guard_approvals SET status = ? WHERE {live}",
+                ("expired" if lapsed else status, approval_id),
+            )
+
+
+def _as_of_now(status: Status, expires: float) -> Status:
+    return "expired" if status in _LIVE and expires <= time.time() else status
+
+
+def _user_name() -> str:
+    import getpass
+
+    with suppress(KeyError, OSError):  # A container's user may have no name.
+        return getpass.getuser()
+    return "unknown"

@@ -1,0 +1,109 @@
+"""What the guard is asked about, and what it answers."""
+
+import os
+from collections.abc import Callable, Mapping
+from numbers import Number
+from typing import Any, Literal, NamedTuple
+
+from automorph_sdk.errors import InvalidArgumentsError
+
+Effect = Literal["allow", "monitor", "review", "block"]
+STRICTNESS: dict[Effect, int] = {"allow": 0, "monitor": 1, "review": 2, "block": 3}
+
+Stage = Literal["payment", "request", "funding", "release", "refund"]
+MAX_AMOUNT = 2**256
+
+
+class Spend(NamedTuple):
+    """The money in a call.
+
+    A `payment` leaves now, and a `request` promises money to a job. The other stages move what their
+    `job` already has, so their amount comes from the ledger, and is None for a job that it never saw.
+    """
+
+    amount: int | None
+    unit: str | None
+    job: str | None = None
+    stage: Stage = "payment"
+
+    @property
+    def is_new_money(self) -> bool:
+        return self.stage in ("payment", "request")
+
+    def __str__(self) -> str:
+        return "an unknown amount" if self.amount is None else f"{self.amount:,} {self.unit}"
+
+
+class Call(NamedTuple):
+    """One thing that an agent wants to do. `at` is in Unix seconds, and None means now."""
+
+    action: str
+    arguments: Mapping[str, Any]
+    spend: Spend | None = None
+    writes: bool = True
+    refunds: bool = False
+    at: float | None = None
+
+
+class Decision(NamedTuple):
+    """The strictest `effect` that any rule asked for, and a `risk` from 0 to 100, each with its reasons."""
+
+    effect: Effect
+    reasons: tuple[str, ...]
+    risk: int
+    risk_reasons: tuple[str, ...]
+    alerts: tuple[str, ...] = ()
+    code: str | None = None
+
+
+def blocked(reason: str, code: str) -> Decision:
+    return Decision("block", (reason,), 100, (reason,), code=code)
+
+
+class RuleError(Exception):
+    """A rule cannot judge a call. The message is safe to journal."""
+
+
+#: A rule written in Python. Given the call and its risk, it returns an effect, or None to abstain.
+Check = Callable[[Call, int], Effect | None]
+
+
+def whole_amount(value: Any) -> int:
+    """Return `value` as a count of base units, or refuse it."""
+    try:
+        is_number = isinstance(value, Number) and not isinstance(value, bool)
+        if is_number and 0 <= value < MAX_AMOUNT and value == int(value):
+            return int(value)
+    except (TypeError, ArithmeticError):  # a complex number, or Decimal's NaN
+        pass
+    shown = "a larger one" if isinstance(value, int) and abs(value) >= MAX_AMOUNT else f"{value!r:.40}"
+    raise InvalidArgumentsError(
+        f"an amount must be a whole number of base units, from 0 to 2^256, not {shown}", code="bad_amount"
+    )
+
+
+def printable(value: object, what: str) -> str:
+    """Return a name without its stray spaces, or refuse it."""
+    if isinstance(value, str) and 0 < len(name := value.strip()) <= 256 and name.isprintable():
+        return name
+    raise InvalidArgumentsError(f"{what} must be 1 to 256 printable characters, not {value!r:.60}")
+
+
+def unit_name(value: object) -> str:
+    return printable(value, "a unit").casefold()
+
+
+def payment(spend: object, job: str | None = None) -> Spend:
+    """Check the `(amount, unit)` that a caller gave."""
+    if not isinstance(spend, tuple | list) or len(spend) != 2:
+        raise InvalidArgumentsError(f"a spend must be (amount, unit), not {spend!r:.40}", code="bad_amount")
+    return Spend(whole_amount(spend[0]), unit_name(spend[1]), job_id(job))
+
+
+def job_id(value: object) -> str | None:
+    """Ids are UUIDs, which a server may take in either case; one job must not get two accounts."""
+    return None if value is None else str(value).strip().lower()
+
+
+def new_id() -> str:
+    return os.urandom(8).hex()

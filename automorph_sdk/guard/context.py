@@ -1,0 +1,58 @@
+"""What the surrounding code has said about the work in hand: its runs, who acts, and extra budgets."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from automorph_sdk.errors import InvalidArgumentsError
+
+if TYPE_CHECKING:
+    from automorph_sdk.guard.policy import Budget
+
+#: Budgets by unit.
+Limits = Mapping[str, "Budget"]
+
+
+class Context(NamedTuple):
+    #: The current run first, then those that it is part of.
+    runs: tuple[str, ...] = ()
+    details: Mapping[str, Any] = {}
+    budgets: Mapping[str, Limits] = {}
+    wait: bool = True
+
+    @property
+    def run(self) -> str | None:
+        return self.runs[0] if self.runs else None
+
+
+current = ContextVar("automorph_guard", default=Context())  # noqa: B039 (it is never changed in place)
+
+
+@contextmanager
+def acting(
+    *,
+    details: Mapping[str, Any] | None = None,
+    budgets: Mapping[str, Iterable["Budget"]] | None = None,
+    wait: bool | None = None,
+) -> Iterator[None]:
+    """Journal `details` with each call in the block, and charge it to the named extra `budgets` too.
+
+    With `wait=False`, a call that needs approval raises `ApprovalPendingError` at once.
+    """
+    outer = current.get()
+    extra = {name: {budget.unit: budget for budget in limits} for name, limits in (budgets or {}).items()}
+    if "" in extra:
+        raise InvalidArgumentsError("an extra budget needs a name")
+    token = current.set(
+        Context(
+            outer.runs,
+            {**outer.details, **(details or {})},
+            {**extra, **outer.budgets},  # An inner block cannot loosen an outer one's budget.
+            outer.wait if wait is None else wait,
+        )
+    )
+    try:
+        yield
+    finally:
+        current.reset(token)

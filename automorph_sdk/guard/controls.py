@@ -1,0 +1,135 @@
+"""What an operator changes under running processes: the halt and the published policy."""
+
+import json
+import threading
+import time
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, NamedTuple
+
+from automorph_sdk.errors import HaltedError, StoreError
+from automorph_sdk.guard.call import Check
+from automorph_sdk.guard.recorder import Recorder, warn
+from automorph_sdk.guard.rulebook import Rulebook
+from automorph_sdk.guard.runs import lineage
+from automorph_sdk.guard.tables import Tables
+
+if TYPE_CHECKING:
+    from automorph_sdk.guard.policy import Policy
+
+_FORMAT = 1
+_EVERYTHING = ""
+
+
+class Halt(NamedTuple):
+    """`run` is None for the halt of everything."""
+
+    run: str | None
+    reason: str
+    at: float
+
+
+class Controls:
+    """A copy of the shared state. Each change raises a revision, so one small read checks the copy."""
+
+    def __init__(
+        self, tables: Tables, recorder: Recorder, policy: "Policy | None", checks: Iterable[Check]
+    ) -> None:
+        self._tables = tables
+        self._recorder = recorder
+        self._checks = tuple(checks)
+        self._own = self.rulebook = Rulebook(policy, self._checks)
+        self._revision: int | None = None
+        self._halts: dict[str | None, Halt] = {}
+        self._published: str | None = None
+        self._swapping = threading.Lock()
+        self._fresh_until = 0.0
+
+    @property
+    def is_published(self) -> bool:
+        return self._published is not None
+
+    @property
+    def is_stale(self) -> bool:
+        return time.monotonic() > self._fresh_until
+
+    def refresh(self) -> None:
+        [(revision,)] = self._tables.query("SELECT revision FROM guard_controls")
+        if revision != self._revision:
+            [(published,)] = self._tables.query("SELECT policy FROM guard_controls")
+            halts = {halt.run: halt for halt in self.halts()}
+            with self._swapping:
+                rulebook = self.rulebook if published == self._published else self._rulebook_for(published)
+                self._halts, self._published, self.rulebook = halts, published, rulebook
+                self._recorder.redact = rulebook.redact
+                self._revision = revision
+        self._fresh_until = time.monotonic() + 0.25
+
+    def refresh_if_possible(self) -> None:
+        """For reads and refunds, which go on under the last known policy while the store is down."""
+        try:
+            self.refresh()
+        except StoreError:
+            self._fresh_until = time.monotonic() + 5
+
+    def _rulebook_for(self, published: str | None) -> Rulebook:
+        if published is None:
+            return self._own
+        from automorph_sdk.guard.policy import Policy
+
+        hint = "Upgrade the SDK, or run `automorph policy unpublish`."
+        try:
+            stored = json.loads(published)
+            if stored["format"] != _FORMAT:
+                raise StoreError("the published policy is in a newer format", code="newer_format", hint=hint)
+            rulebook = Rulebook(Policy.from_dict(stored["policy"]), self._checks)
+        except (ValueError, KeyError, TypeError) as error:
+            raise StoreError(f"the published policy cannot be read: {error}", hint=hint) from error
+        if self._revision is None and self._own.digest not in (None, rulebook.digest):
+            warn("a published policy is in force, and not this program's own; see `automorph policy show`")
+        return rulebook
+
+    def require_not_halted(self, action: str, runs: tuple[str, ...]) -> None:
+        if not (halts := self._halts):
+            return
+        for run in (None, *(() if None in halts else sorted(lineage(self._recorder.journal, runs)))):
+            if halt := halts.get(run):
+                message = (
+                    f"{action} was not run: {'everything' if run is None else f'the run {run}'} is halted"
+                )
+                hint = run and f"Nothing was sent. `automorph resume --run {run}` lifts the halt."
+                raise HaltedError(f"{message} ({halt.reason})" if halt.reason else message, hint=hint)
+
+    def halts(self) -> list[Halt]:
+        rows = self._tables.query("SELECT run, reason, at FROM guard_halts ORDER BY at")
+        return [Halt(run or None, reason, at) for run, reason, at in rows]
+
+    def halt(self, run: str | None, reason: str) -> None:
+        self._change(
+            "INSERT INTO guard_halts VALUES (?, ?, ?) "
+            "ON CONFLICT (run) DO UPDATE SET reason = excluded.reason",
+            (run or _EVERYTHING, reason, time.time()),
+        )
+        # After the commit, so that a damaged journal cannot keep anyone from halting.
+        self._recorder.note("halt", {"run": run, "reason": reason})
+
+    def resume(self, run: str | None) -> bool:
+        with self._tables.transaction():
+            if lifted := self._change("DELETE FROM guard_halts WHERE run = ?", (run or _EVERYTHING,)):
+                self._recorder.write("resume", {"run": run})
+        return lifted
+
+    def publish(self, policy: "Policy | None") -> None:
+        content = policy and {
+            "format": _FORMAT,
+            "digest": policy.digest,
+            "policy": policy.model_dump(mode="json"),
+        }
+        with self._tables.transaction():
+            self._change("UPDATE guard_controls SET policy = ?", (content and json.dumps(content),))
+            self._recorder.write("policy_published" if policy else "policy_unpublished", content or {})
+        self.refresh()
+
+    def _change(self, sql: str, params: tuple[object, ...]) -> bool:
+        with self._tables.transaction(durable=True) as tx:
+            tx.execute("UPDATE guard_controls SET revision = revision + 1")
+            return tx.execute(sql, params) > 0

@@ -1,0 +1,66 @@
+"""Spotting the agent's own private key in a call."""
+
+from base64 import b64encode
+from collections.abc import Mapping
+from typing import Any
+
+import orjson
+
+from automorph_sdk.errors import InvalidArgumentsError
+from automorph_sdk.guard.call import Decision, blocked
+from automorph_sdk.guard.values import named_leaves
+
+
+class KeyWatch:
+    """Knows each key as hex, decimal and bytes, and inside base64, which is how results travel."""
+
+    def __init__(self) -> None:
+        self._known: set[str] = set()
+        self._spellings: tuple[str, ...] = ()
+
+    def add(self, private_key: str) -> str | None:
+        """Return the key's plain hex if it is new."""
+        if private_key in self._known:
+            return None
+        try:
+            number = int(private_key, 16)
+            raw = number.to_bytes(32)
+        except (ValueError, TypeError, OverflowError):
+            raise InvalidArgumentsError("a private key must be 64 hex digits") from None
+        digits = raw.hex()
+        unpadded = f"{number:056x}"  # Some tools drop leading zeros.
+        spellings = {unpadded, f"{number:064d}"}
+        for form in (raw, unpadded.encode(), unpadded.upper().encode()):
+            for shift in range(3):
+                # The first and last characters depend on the neighbouring bytes.
+                core = b64encode(bytes(shift) + form).decode().lower()[4:-4]
+                spellings |= {core, core.replace("+", "-").replace("/", "_")}
+        self._spellings += tuple(spellings)
+        self._known.add(private_key)
+        return digits
+
+    def objection_to(self, arguments: Mapping[str, Any]) -> Decision | None:
+        if not self._spellings:
+            return None
+        try:
+            text = _text_of(arguments).lower()
+        except Exception as error:
+            return blocked(
+                f"its arguments cannot be searched for the private key: {type(error).__name__}", "private_key"
+            )
+        if any(map(text.__contains__, self._spellings)):
+            return blocked("it would send the agent's own private key", "private_key")
+        return None
+
+
+def _text_of(arguments: Mapping[str, Any]) -> str:
+    try:
+        return orjson.dumps(arguments, default=_as_text).decode()
+    except TypeError:  # a huge integer, a key that is not text, or a lone surrogate
+        return " ".join(f"{name} {_as_text(value)}" for name, value in named_leaves(arguments))
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, bytes | bytearray | memoryview):
+        return f"{value.hex()} {bytes(value).decode('latin-1')}"
+    return str(value)

@@ -1,0 +1,102 @@
+"""The base of a policy's models: strict about keys, and clear about what is wrong."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from difflib import get_close_matches
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    StringConstraints,
+    ValidationError,
+    model_validator,
+)
+
+from automorph_sdk.errors import InvalidArgumentsError
+from automorph_sdk.guard.call import Effect, unit_name, whole_amount
+
+if TYPE_CHECKING:
+    from pydantic._internal._model_construction import ModelMetaclass
+else:
+    ModelMetaclass = type(BaseModel)
+
+T = TypeVar("T")
+
+
+def lowered(value: object) -> object:
+    return value.strip().casefold() if isinstance(value, str) else value
+
+
+def _as_list(value: object) -> object:
+    return value if isinstance(value, list | tuple | set | frozenset) else [value]
+
+
+def _one_name(value: object) -> object:
+    if isinstance(value, str) and "," in value:
+        raise ValueError(f"{value!r} holds a comma; write each name in its own quotes")
+    return value
+
+
+if TYPE_CHECKING:
+    Many = Sequence
+else:
+    Many = Annotated[tuple[T, ...], BeforeValidator(_as_list)]
+Name = Annotated[str, StringConstraints(min_length=1), BeforeValidator(_one_name)]
+Amount = Annotated[int, BeforeValidator(whole_amount)]
+Unit = Annotated[str, BeforeValidator(unit_name)]
+Outcome = Annotated[Effect, BeforeValidator(lowered)]
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    choices = sorted(choices)
+    if close := get_close_matches(word.strip().casefold(), choices, n=1):
+        return f"did you mean {close[0]!r}?"
+    return f"choose from {', '.join(choices)}"
+
+
+class _Checked(ModelMetaclass):
+    """Makes constructors raise our error. An `__init__` would run for nested models too, and lose paths."""
+
+    def __call__(cls, *arguments: Any, **fields: Any) -> Any:
+        try:
+            return super().__call__(*arguments, **fields)
+        except ValidationError as error:
+            raise refusal(error, cls.__name__) from error
+
+
+class Model(BaseModel, metaclass=_Checked):
+    model_config = ConfigDict(frozen=True, str_strip_whitespace=True, allow_inf_nan=False, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, fields: Any) -> Any:
+        if isinstance(fields, Mapping):
+            for key in fields:
+                if key not in cls.model_fields:
+                    raise ValueError(f"unknown key {key!r}; {cls._advice_on(str(key))}")
+        return fields
+
+    @classmethod
+    def _advice_on(cls, key: str) -> str:
+        from automorph_sdk.guard.policy import Policy
+
+        if key in Policy.model_fields:  # in TOML, a key below a table's header belongs to that table
+            return "move it above the first [[table]]"
+        return suggestion(key, cls.model_fields)
+
+
+def refusal(error: ValidationError, source: str) -> InvalidArgumentsError:
+    problems = []
+    for problem in error.errors(include_url=False):
+        place = " ".join(f"#{part + 1}" if isinstance(part, int) else part for part in problem["loc"])
+        message = problem["msg"].removeprefix("Value error, ")
+        if problem["type"] not in ("value_error", "missing"):
+            message += f", not {problem['input']!r:.60}"
+        problems.append(f"{place}: {message}" if place else message)
+    return bad_policy(f"{source}: {'; '.join(problems)}")
+
+
+def bad_policy(message: str) -> InvalidArgumentsError:
+    hint = "Correct the policy; `automorph policy init --print` shows a sound one."
+    return InvalidArgumentsError(message, code="bad_policy", hint=hint)

@@ -1,0 +1,80 @@
+"""A policy: what an agent may do, written in TOML or built in Python."""
+
+import hashlib
+import os
+import tomllib
+from pathlib import Path
+from typing import Annotated, Self
+
+from pydantic import BeforeValidator, Field, ValidationError, model_validator
+
+from automorph_sdk.guard.model import Amount, Many, Model, Name, Outcome, Unit, bad_policy, refusal
+from automorph_sdk.guard.rules import AnyRule
+
+MAX_FILE_BYTES = 1 << 20
+
+
+class Budget(Model):
+    """Limits on spending in one unit, in whole base units. A day is the last 24 hours."""
+
+    unit: Unit
+    per_call: Amount | None = None
+    per_day: Amount | None = None
+    total: Amount | None = None
+
+
+class Policy(Model):
+    """Where several lists or rules apply, the strictest wins: block, review, monitor, allow."""
+
+    mission: str = ""
+    version: Annotated[str, BeforeValidator(str)] = "1"
+    notes: Many[str] = ()
+    allow: Many[Name] = ()
+    monitor: Many[Name] = ()
+    review: Many[Name] = ()
+    block: Many[Name] = ()
+    unknown: Outcome = "review"
+    approval_timeout: Annotated[float, Field(gt=0, le=30 * 86_400, strict=True)] = 300.0
+    redact: Many[Name] = ()
+    budget: Many[Budget] = ()
+    rule: Many[AnyRule] = ()
+
+    @model_validator(mode="after")
+    def _one_budget_per_unit(self) -> Self:
+        units = [budget.unit for budget in self.budget]
+        if repeated := {unit for unit in units if units.count(unit) > 1}:
+            raise ValueError(f"there are two budgets for {min(repeated)!r}; put its limits in one")
+        return self
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """Read a TOML file."""
+        try:
+            if Path(path).stat().st_size > MAX_FILE_BYTES:
+                raise bad_policy(f"{path} is over the limit of {MAX_FILE_BYTES:,} bytes")
+            text = Path(path).read_text("utf-8-sig")
+        except OSError as error:
+            raise bad_policy(f"cannot read {path}: {error.strerror}") from error
+        except UnicodeDecodeError as error:
+            raise bad_policy(f"{path} is not UTF-8 text; save it as UTF-8") from error
+        return cls.from_toml(text, source=str(path))
+
+    @classmethod
+    def from_toml(cls, text: str, *, source: str = "policy") -> Self:
+        try:
+            fields = tomllib.loads(text)
+        except (ValueError, RecursionError) as error:
+            raise bad_policy(f"{source} is not valid TOML: {error}") from error
+        return cls.from_dict(fields, source=source)
+
+    @classmethod
+    def from_dict(cls, fields: object, *, source: str = "policy") -> Self:
+        try:
+            return cls.model_validate(fields)
+        except ValidationError as error:
+            raise refusal(error, source) from error
+
+    @property
+    def digest(self) -> str:
+        """The hash by which the journal names this policy."""
+        return "sha256:" + hashlib.sha256(self.model_dump_json().encode()).hexdigest()
