@@ -1,5 +1,6 @@
 """Check the chain where it is stored, before anything is signed for it."""
 
+import os
 import re
 import threading
 from collections.abc import Iterator
@@ -37,9 +38,17 @@ class Audit:
     """
 
     def __init__(self, store: Store) -> None:
-        self.lock = threading.RLock()
         self._store = store
+        self._lock, self._pid = threading.RLock(), os.getpid()
         self.reset()
+
+    @property
+    def lock(self) -> "threading.RLock":
+        """Hold it around every use."""
+        if self._pid != os.getpid():  # A fork may have caught another thread in the middle of a walk.
+            self._lock, self._pid = threading.RLock(), os.getpid()
+            self.reset()
+        return self._lock
 
     def reset(self) -> None:
         self._walk = Walk()

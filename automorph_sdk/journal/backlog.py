@@ -5,6 +5,7 @@ import threading
 import time
 import weakref
 from collections.abc import Callable
+from contextlib import suppress
 
 from automorph_sdk.errors import StoreError
 from automorph_sdk.journal.entries import Draft
@@ -30,7 +31,7 @@ class Backlog:
         self._taker: Transaction | None = None
         self._taken = 0
 
-    def add(self, draft: Draft, flush: Callable[[], None]) -> None:
+    def add(self, draft: Draft, flush: Callable[..., None]) -> None:
         with self._lock:
             if self._size > MAX_BYTES:
                 raise StoreError(f"{len(self.drafts)} journal entries are still waiting for the store")
@@ -39,7 +40,7 @@ class Backlog:
             if self._flushing:
                 return
             if not _is_exiting():
-                # Python waits for this thread at exit, even in a multiprocessing child, which skips atexit.
+                # Python waits for this thread at exit, even where atexit is skipped (multiprocessing).
                 threading.Thread(
                     target=self._drain, args=(flush,), name="automorph-journal", daemon=False
                 ).start()
@@ -64,7 +65,7 @@ class Backlog:
             self._size -= sum(len(draft.body) for draft in self.drafts[:count])
             del self.drafts[:count]
 
-    def _drain(self, flush: Callable[[], None]) -> None:
+    def _drain(self, flush: Callable[..., None]) -> None:
         last_work = time.monotonic()
         retry_at = 0.0
         while True:
@@ -74,7 +75,7 @@ class Backlog:
                 if not self.drafts:
                     if exiting or now > last_work + _IDLE_SECONDS:
                         self._flushing = False
-                        return
+                        break
                     continue
             if now < retry_at and not exiting:
                 continue
@@ -90,6 +91,8 @@ class Backlog:
                 if not retry_at:
                     _report("%d journal entries are waiting: %s", len(self.drafts), error)
                 retry_at = time.monotonic() + _RETRY_DELAY
+        with suppress(StoreError):  # Everything is committed; this only hurries it to the disk.
+            flush(durable=True)
 
 
 def _is_exiting() -> bool:

@@ -38,6 +38,8 @@ class Chain:
         key_path, witness_path = _locate(store, key_file)
         self.key_file = KeyFile(key_path)
         self.witness = Witness(witness_path) if witness_path else None
+        #: Whether a power cut could take our last commit.
+        self.is_unflushed = False
 
     def head(self, tx: Transaction) -> Head:
         """Return the last entry, or raise if it is not where the key's holders left it."""
@@ -71,6 +73,7 @@ class Chain:
         return Head(position, digest, key)
 
     def _note(self, tx: Transaction, mark: Mark) -> None:
+        self.is_unflushed = not tx.durable
         if self.witness:
             self.witness.note(mark, tx.durable)
 

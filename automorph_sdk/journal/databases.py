@@ -34,6 +34,7 @@ class Database(Protocol):
     def connect(self) -> Any: ...
     def execute(self, connection: Any, sql: str, params: Sequence[object]) -> Any: ...
     def is_lost(self, connection: Any) -> bool: ...
+    def check_present(self) -> None: ...
     def flush(self) -> None: ...
 
 
@@ -46,6 +47,7 @@ class SQLite:
     def __init__(self, path: Path | None) -> None:
         self.path = path
         self.name = str(path or ":memory:")
+        self._inode: int | None = None
 
     def connect(self) -> sqlite3.Connection:
         if self.path:
@@ -53,6 +55,7 @@ class SQLite:
             # Closing any descriptor of a file drops the process's locks on it, so never open an existing one.
             with _creating, suppress(FileExistsError):
                 self.path.touch(mode=0o600, exist_ok=False)
+            self._inode = self.path.stat().st_ino
         connection = sqlite3.connect(self.name, LOCK_TIMEOUT, isolation_level=None, check_same_thread=False)
         try:
             _use_wal(connection)
@@ -67,6 +70,11 @@ class SQLite:
 
     def is_lost(self, connection: sqlite3.Connection) -> bool:
         return False
+
+    def check_present(self) -> None:
+        # SQLite would go on with a deleted file, which no other process sees and nothing keeps.
+        if self.path and self._inode is not None and self.path.stat().st_ino != self._inode:
+            raise OSError("the file was replaced while this program had it open")
 
     def flush(self) -> None:
         # What `synchronous = FULL` does, but that cannot be chosen once a transaction has begun.
@@ -94,7 +102,9 @@ class Postgres:
         "BEGIN ISOLATION LEVEL READ COMMITTED;"
         f"SET LOCAL lock_timeout = '{LOCK_TIMEOUT}s';"
         f"SET LOCAL idle_in_transaction_session_timeout = '{LOCK_TIMEOUT}s';"
-        "SELECT pg_advisory_xact_lock(hashtext('automorph'), hashtext(current_schema()))"
+        "SELECT set_config('synchronous_commit', 'on', true)"
+        " WHERE current_setting('synchronous_commit') = 'off';"
+        "SELECT pg_advisory_xact_lock(hashtext('automorph'))"
     )
     is_set_up = "SELECT 1 WHERE to_regclass('schema_versions') IS NOT NULL"
     always_durable = True
@@ -118,7 +128,8 @@ class Postgres:
                 hint="Write postgresql://USER:PASSWORD@HOST:PORT/DATABASE, and percent-encode the password.",
             )
         self.errors: tuple[type[Exception], ...] = (psycopg.Error, OSError, ValueError)
-        self._settings = {"connect_timeout": 5, "tcp_user_timeout": 10_000, "keepalives_idle": 5} | given
+        timeouts: dict[str, Any] = {"connect_timeout": 5, "tcp_user_timeout": 10_000, "keepalives_idle": 5}
+        self._settings = timeouts | given
         host, port, database, options = (given.get(key, "") for key in ("host", "port", "dbname", "options"))
         self.name = f"postgresql://{host}:{port or 5432}/{database}{options and f'?options={options}'}"
 
@@ -135,6 +146,9 @@ class Postgres:
 
     def is_lost(self, connection: Any) -> bool:
         return bool(connection.closed)
+
+    def check_present(self) -> None:
+        """The next statement finds that out."""
 
     def flush(self) -> None:
         """The server has flushed before it confirms a commit."""

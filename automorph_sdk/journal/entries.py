@@ -21,7 +21,7 @@ class Damaged(StoreError):
     """The record is not as it was written. A verifier turns this into a failed verdict."""
 
     hint = (
-        "Find out who changed the store, and restore it. Failing that, `automorph journal restart` "
+        "Find out who changed the store, and restore it. Failing that, `automorph journal restart ARCHIVE` "
         "archives the chain and begins anew."
     )
 

@@ -77,15 +77,15 @@ class Journal:
         self._hidden |= {secret.strip().lower()}
         self._redactors = {}
 
-    def flush(self) -> None:
-        """Write what was deferred."""
-        if self._backlog.drafts:
-            with self.store.transaction() as tx:
+    def flush(self, *, durable: bool = False) -> None:
+        """Write what was deferred; if `durable`, wait until all that we wrote is on disk."""
+        if self._backlog.drafts or (durable and self._chain.is_unflushed):
+            with self.store.transaction(durable=durable) as tx:
                 self._write(tx)
 
     def close(self) -> None:
         try:
-            self.flush()
+            self.flush(durable=True)
         finally:
             self.store.close()
 
@@ -106,8 +106,15 @@ class Journal:
 
     def _settled_head(self) -> Head:
         """The head, once it is on disk. A power cut must not take an entry that has been signed for."""
-        with self.store.transaction(durable=True) as tx:
+        with self._own_transaction() as tx:
             return self._write(tx)
+
+    def _own_transaction(self) -> Transaction:
+        if self.store.in_transaction:
+            raise InvalidArgumentsError(
+                "the journal cannot sign inside a transaction, which may yet be undone"
+            )
+        return self.store.transaction(durable=True)
 
     def entries(
         self, after: int = 0, *, run: str | None = None, kind: str | None = None, limit: int | None = None
@@ -208,7 +215,7 @@ class Journal:
         """Hand over to a new key by a statement that the old one signs, and return the new public key."""
         new, key_file = SigningKey(), self._chain.key_file
         # The file holds both keys until the commit, so that a crash on either side of it loses neither.
-        with self.store.transaction(durable=True) as tx:
+        with self._own_transaction() as tx:
             head = self._write(tx)
             key_file.save(head.key, new)
             handover = Draft.of(ROTATION, None, orjson.dumps(sign_rotation(head.hash, head.key, new)))
@@ -225,7 +232,7 @@ class Journal:
         if Path(archive).expanduser().exists():
             raise InvalidArgumentsError(f"{archive} exists; the archive must be a new file")
         new, key_file = SigningKey(), self._chain.key_file
-        with self.store.transaction(durable=True) as tx:
+        with self._own_transaction() as tx:
             archived, digest = 0, sha256()
             with self._writing(archive) as file:
                 for page in reading.pages(self.store, -reading.END):

@@ -30,7 +30,7 @@ def pages(
     """Yield lines a page at a time, so that a slow reader holds no lock and little memory."""
     filters = {name: value for name, value in (("run", run), ("kind", kind)) if value is not None}
     sql = (
-        "SELECT position, COALESCE(CAST(line AS BLOB), '') FROM journal WHERE position > ? AND position < ?"
+        "SELECT position, CAST(line AS BLOB) FROM journal WHERE position > ? AND position < ?"
         f"{''.join(f' AND {name} = ?' for name in filters)}"
         f" ORDER BY position {'DESC' if newest_first else 'ASC'} LIMIT ?"
     )

@@ -22,14 +22,17 @@ _SECRET_ENDINGS = (
     *("apikey", "apikeys", "accesskey", "sdkkey", "encryptedkey", "token", "authorization", "cookie"),
     *("password", "passwd", "passphrase", "mnemonic", "seedphrase", "credentials"),
 )
+#: Secrets inside text: what a match holds, the pattern, and what replaces it.
 _SECRET_TEXT = (
-    r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----[^-]*(?:-----END [A-Z ]{0,20}PRIVATE KEY-----)?"
-    r"|(?<![\w-])eyJ[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*"
-    r"|(?<=Bearer )[\w.~+/=-]{16,}"
-    r"|(?<![\w-])sk-[\w-]{20,}"
-    r"|(?<=://)[^\s/:@]*+:[^\s/@]++(?=@)"
+    ("PRIVATE KEY", r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----[^-]*(?:-----END [A-Z ]{0,31}-----)?", REDACTED),
+    ("eyJ", r"eyJ(?<![\w-]eyJ)[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*", REDACTED),
+    ("Bearer ", r"Bearer [\w.~+/=-]{16,}", f"Bearer {REDACTED}"),
+    ("sk-", r"sk-(?<![\w-]sk-)[\w-]{20,}", REDACTED),
+    ("://", r"://[^\s/:@]*+:[^\s/]*@", f"://{REDACTED}@"),
+    ("=", r"=(?i:(?<=password=)|(?<=secret=)|(?<=token=)|(?<=api.key=)|(?<=apikey=))[^\s&]+", f"={REDACTED}"),
 )
-_SECRET_TEXT_CLUES = ("PRIVATE KEY", "eyJ", "Bearer ", "sk-", "://")
+# A match of the last pattern holds the name of a secret field, which is a clue already.
+_SECRET_TEXT_CLUES = [clue for clue, _, _ in _SECRET_TEXT[:-1]]
 _LOWER = bytes(range(256)).lower()
 
 
@@ -38,7 +41,7 @@ def _fold(name: str) -> str:
 
 
 def _longest_word(text: str) -> str:
-    return max(re.findall("[a-z0-9]*", text), key=len)  # type: ignore[no-any-return]
+    return str(max(re.findall("[a-z0-9]*", text), key=len))
 
 
 class Redactor:
@@ -55,7 +58,8 @@ class Redactor:
 
     def encode(self, data: object) -> bytes:
         try:
-            encoded = orjson.dumps(data, _plain, orjson.OPT_PASSTHROUGH_DATACLASS)
+            # The brackets keep room under orjson's depth limit for a proof to wrap the data.
+            encoded = orjson.dumps([[[[[data]]]]], _plain, orjson.OPT_PASSTHROUGH_DATACLASS)[5:-5]
         except TypeError:
             encoded = orjson.dumps(_repair(data, ()))
         if self._is_suspect(encoded):
@@ -102,8 +106,9 @@ class Redactor:
     def _scrub(self, text: str) -> str:
         if self._values and any(map(text.lower().__contains__, self._values)):
             text = self._value_pattern.sub(REDACTED, text)
-        if any(map(text.__contains__, _SECRET_TEXT_CLUES)):
-            text = re.sub(_SECRET_TEXT, REDACTED, text)
+        for clue, pattern, replacement in _SECRET_TEXT:
+            if clue in text:
+                text = re.sub(pattern, replacement, text)
         return text
 
     @cached_property
@@ -133,7 +138,7 @@ def _plain(value: Any) -> object:
 
 
 def _repair(value: Any, parents: tuple[int, ...]) -> object:
-    """Mend what orjson refuses: cycles, great depth, lone surrogates, huge integers, keys that are not text."""
+    """Mend what orjson refuses: cycles, depth, lone surrogates, huge integers, keys that are not text."""
     if isinstance(value, str):
         return value.encode("utf-8", "backslashreplace").decode()
     if isinstance(value, int) and not -(2**63) <= value < 2**64:

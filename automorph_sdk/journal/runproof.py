@@ -18,9 +18,9 @@ _STEPS = ("started", "completed", "failed")
 _STANDARD_TYPES = (
     *_ENDINGS,
     *(f"{subject}_{step}" for subject in ("node", "tool_call", "delegation") for step in _STEPS),
-    *("run_started", "payment_authorized", "payment_settled", "payment_failed", "policy_allow", "policy_deny"),
+    *("run_started", "payment_authorized", "payment_settled", "payment_failed", "policy_allow"),
     *("memory_read", "memory_write", "human_review_requested", "human_review_completed", "decision_made"),
-    *("state_transition", "capability_check", "artifact_emitted", "error", "retry"),
+    *("state_transition", "capability_check", "artifact_emitted", "error", "retry", "policy_deny"),
 )
 _TYPE_OF_KIND = {name: name for name in _STANDARD_TYPES} | {
     "intent": "tool_call_started",
@@ -46,7 +46,9 @@ def hash_entry(seq: int, kind: str, timestamp: str, prev: str | None, payload_ha
 
 def merkle_root(level: list[str]) -> str:
     while len(level) > 1:
-        level = [hash_text(left + right) for left, right in zip_longest(*[iter(level)] * 2, fillvalue=level[-1])]
+        level = [
+            hash_text(left + right) for left, right in zip_longest(*[iter(level)] * 2, fillvalue=level[-1])
+        ]
     return level[0] if level else hash_text("")
 
 

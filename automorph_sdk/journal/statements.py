@@ -34,7 +34,7 @@ class Checkpoint(NamedTuple):
             fields = orjson.loads(text)
             if fields["format"] != FORMAT:
                 raise InvalidArgumentsError(
-                    f"the checkpoint is in the format {fields['format']!r:.40}, and this release reads {FORMAT}",
+                    f"the checkpoint's format is {fields['format']!r:.40}, and this release reads {FORMAT}",
                     code="newer_format",
                     hint="Upgrade the SDK.",
                 )

@@ -27,6 +27,7 @@ class _Link:
 
     def start(self, sql: str, params: Sequence[object] = ()) -> Any:
         """Run a statement that is safe to repeat, on a new connection if the old one has died."""
+        self.database.check_present()
         if self.connection is not None:
             try:
                 return self.database.execute(self.connection, sql, params)
@@ -198,9 +199,14 @@ class Store:
         """Take the write lock in a `with` block. A block inside another is part of the outer one."""
         return Transaction(self, durable)
 
+    @property
+    def in_transaction(self) -> bool:
+        """Whether this thread is inside one."""
+        return self._writing_thread == threading.get_ident()
+
     def query(self, sql: str, params: Sequence[object] = ()) -> list[Row]:
         """Read what is committed or, inside a transaction, what that sees."""
-        if self._writing_thread == threading.get_ident() and self._open:
+        if self.in_transaction and self._open:
             return self._open.query(sql, params)
         with self._reader.lock:
             try:

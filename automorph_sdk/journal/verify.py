@@ -3,6 +3,7 @@
 import codecs
 import os
 import re
+from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -53,7 +54,7 @@ class Trust:
         if signer in self._distrusted:
             raise Damaged(f"the record is signed by the distrusted key {signer}", code="distrusted_key")
         if not self._anchors:
-            message = f"the record is whole, but no key was pinned, so anyone may have made it; its signer is {signer}"
+            message = f"the record is whole, but its signer {signer} is not pinned and could be anyone"
             return Verification("unanchored", entries, message, signer)
         for key in reversed(keys):
             if key in self._distrusted:
@@ -156,12 +157,12 @@ def verify_export(
     trust_anchors: Keys = (),
     *,
     distrusted: Keys = (),
-    checkpoint: Checkpoint | str | bytes | None = None,
+    checkpoint: Checkpoint | Source | None = None,
 ) -> Verification:
     """Check an export, given as a path or a binary file.
 
     `trust_anchors` are public keys that you got elsewhere than from the export. `checkpoint` is an earlier
-    one of the same journal, which the export must continue.
+    one of the same journal, or a file that ends in one, which the export must continue.
     """
     trust = Trust(trust_anchors, distrusted)
     earlier = None if checkpoint is None else _earlier(checkpoint)
@@ -176,19 +177,18 @@ def verify_export(
 
 @contextmanager
 def opened(source: Source) -> Iterator[BinaryIO]:
-    if not isinstance(source, str | os.PathLike):
-        if not hasattr(source, "readline") or hasattr(source, "encoding"):
-            raise InvalidArgumentsError("give a path, or a file opened in binary mode")
-        yield source
-        return
     try:
-        with Path(source).expanduser().open("rb", buffering=2**16) as file:
-            yield file
-    except (OSError, ValueError) as error:
-        cause = getattr(error, "strerror", error)
-        raise InvalidArgumentsError(
-            f"cannot read {source!s:.200}: {cause}", hint="Check the path."
-        ) from error
+        if isinstance(source, str | os.PathLike):
+            with Path(source).expanduser().open("rb", buffering=2**16) as file:
+                yield file
+        elif hasattr(source, "readline") and not hasattr(source, "encoding"):
+            yield source
+        else:
+            raise ValueError("give a path, or a file opened in binary mode")
+    except (OSError, ValueError, RuntimeError) as error:
+        name = source if isinstance(source, str | os.PathLike) else f"a {type(source).__name__}"
+        message = f"cannot read {name!s:.200}: {getattr(error, 'strerror', None) or error}"
+        raise InvalidArgumentsError(message, hint="Check the path.") from error
 
 
 def _lines(file: BinaryIO) -> Iterator[bytes]:
@@ -197,8 +197,13 @@ def _lines(file: BinaryIO) -> Iterator[bytes]:
     return filter(None, map(bytes.strip, chain([first], iter(read, b""))))
 
 
-def _earlier(checkpoint: Checkpoint | str | bytes) -> Checkpoint:
-    parsed = Checkpoint.parse(checkpoint.to_json() if isinstance(checkpoint, Checkpoint) else checkpoint)
+def _earlier(checkpoint: Checkpoint | Source) -> Checkpoint:
+    if isinstance(checkpoint, Checkpoint):
+        parsed = Checkpoint.parse(checkpoint.to_json())
+    else:
+        with opened(checkpoint) as file:
+            last = b"".join(deque(_lines(file), maxlen=1))
+        parsed = Checkpoint.parse(last)
     if not parsed.is_signed():
         raise InvalidArgumentsError("the earlier checkpoint's signature is wrong", code="bad_signature")
     return parsed

@@ -1,4 +1,4 @@
-"""One thread that does a store's blocking work for event loops, at half the cost of `asyncio.to_thread`."""
+"""One thread that does a store's blocking work for event loops, in the order asked."""
 
 import contextvars
 import threading
@@ -42,7 +42,8 @@ class Worker:
 
 
 def _do(future: "Future[Any]", context: contextvars.Context, function: Any, args: Any, kwargs: Any) -> None:
-    result = failure = None
+    result = None
+    failure: BaseException | None = None
     try:
         result = context.run(function, *args, **kwargs)
     except StopIteration as error:  # A future refuses to carry one.
