@@ -52,7 +52,8 @@ class EscrowInfo:
         values: dict[str, Any] = {
             ours: fields.get(theirs, fields.get(ours)) for ours, theirs in _ANSWER_NAMES.items()
         }
-        return cls(**values | {"chain": values["chain"] or "bitcoin"})
+        values["chain"] = values["chain"] or "bitcoin"
+        return cls(**values)
 
 
 class CheckedEscrow(NamedTuple):
