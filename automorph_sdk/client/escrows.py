@@ -187,7 +187,7 @@ class EscrowBook:
     async def _keep_terms(self, request_id: str, signed: Mapping[str, Any], asked_chain: str) -> None:
         if signed.get("escrowAddress"):
             terms = {
-                "chain": signed.get("chain") or asked_chain,
+                "chain": asked_chain or signed.get("chain"),
                 "escrow_address": signed["escrowAddress"],
                 "refund_locktime": signed.get("refundLocktime"),
             }
@@ -215,7 +215,7 @@ class EscrowBook:
         _compare(answer, signed, "the marketplace signed")
         if not kept:
             escrow = ptlc.EscrowInfo.from_answer(answer | signed)
-            if escrow.chain == "bitcoin":
+            if escrow.chain == "bitcoin" or not signed:
                 if not escrow.leafB and data.get("status") in ("released", "refunded"):
                     return
                 ptlc.check_escrow(escrow, client.identity.public_key)
