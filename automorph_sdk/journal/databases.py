@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from automorph_sdk.errors import InvalidArgumentsError, StoreError
+from automorph_sdk.journal.files import make_private_folder
 
 #: Seconds that a writer waits for the others before it gives up.
 LOCK_TIMEOUT = 30
@@ -51,7 +52,7 @@ class SQLite:
 
     def connect(self) -> sqlite3.Connection:
         if self.path:
-            self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            make_private_folder(self.path.parent)
             # Closing any descriptor of a file drops the process's locks on it, so never open an existing one.
             with _creating, suppress(FileExistsError):
                 self.path.touch(mode=0o600, exist_ok=False)

@@ -18,6 +18,25 @@ def home_directory() -> Path:
     return user_data_path("automorph", appauthor=False)
 
 
+def make_private_folder(folder: Path) -> None:
+    """Create `folder` and its missing parents, each with mode 0700."""
+    try:
+        for missing in [parent for parent in (folder, *folder.parents) if not parent.is_dir()][::-1]:
+            missing.mkdir(0o700, exist_ok=True)
+    except OSError as error:
+        raise StoreError(f"cannot create {folder}: {error.strerror}") from error
+
+
+def sync_folder(folder: Path) -> None:
+    """Make a new name in `folder` outlast a power cut."""
+    if os.name == "posix":
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
 def private(path: str, flags: int) -> int:
     """An opener that creates a missing file with mode 0600."""
     return os.open(path, flags | os.O_CREAT, 0o600)
@@ -41,12 +60,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             draft.replace(target)
         finally:
             draft.unlink(missing_ok=True)
-        if os.name == "posix":
-            folder = os.open(target.parent, os.O_RDONLY)
-            try:
-                os.fsync(folder)
-            finally:
-                os.close(folder)
+        sync_folder(target.parent)
     except OSError as error:
         raise StoreError(
             f"cannot write {path}: {error.strerror}", hint="Check the folder and that its disk has room."

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import orjson
 
 from automorph_sdk.errors import InvalidArgumentsError, StoreError
-from automorph_sdk.journal.files import replacing
+from automorph_sdk.journal.files import make_private_folder, replacing
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -111,6 +111,7 @@ class KeyFile:
     def save(self, *keys: SigningKey) -> None:
         if self.path:
             saved = {"version": _FILE_VERSION, "private_keys": [key._seed.hex() for key in keys]}
+            make_private_folder(self.path.parent)
             with replacing(self.path) as file:
                 file.write(orjson.dumps(saved, option=orjson.OPT_APPEND_NEWLINE))
         self.keys = {key.id: key for key in keys}

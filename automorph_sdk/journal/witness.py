@@ -9,7 +9,7 @@ from typing import NamedTuple
 from zlib import crc32
 
 from automorph_sdk.errors import StoreError
-from automorph_sdk.journal.files import private
+from automorph_sdk.journal.files import make_private_folder, private
 
 # The file holds two marks, each followed by its checksum: the last commit, and the last durable one.
 # A power cut may take commits that were not durable, so the first counts only until the machine restarts.
@@ -77,7 +77,7 @@ class Witness:
     def _rewound(self) -> FileIO:
         if self._file is None or self._pid != os.getpid():  # A forked child shares its parent's offset.
             self.close()
-            self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            make_private_folder(self.path.parent)
             self._file, self._pid = FileIO(self.path, "r+", opener=private), os.getpid()
         self._file.seek(0)
         return self._file

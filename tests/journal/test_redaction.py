@@ -1,0 +1,119 @@
+import dataclasses
+import io
+import json
+from decimal import Decimal
+from pathlib import Path
+from types import MappingProxyType
+
+import pydantic
+import pytest
+from hypothesis import given, strategies as st
+
+from automorph_sdk.journal import Journal, verify_runproof
+from automorph_sdk.journal.redaction import MAX_DATA, REDACTED
+
+SECRET = "c0ffee" * 10 + "abcd"
+
+
+def recorded(data, redact=(), hide=None):
+    journal = Journal(":memory:")
+    if hide:
+        journal.hide(hide)
+    journal.append("note", data, "job", redact)
+    assert verify_runproof(journal.export_run("job", io.BytesIO()), journal.public_key)
+    return journal.newest(1)[0].data
+
+
+@pytest.mark.parametrize(
+    "name", ["private_key", "privateKey", "X-API-Key", "secret_key", "Authorization", "refresh token"]
+)
+def test_secret_fields_go_at_any_depth_and_inside_blobs(name):
+    data = recorded({"rows": [{name: SECRET, "n": 1}], "signed_blob": json.dumps({name: SECRET, "ts": 1})})
+    assert data["rows"] == [{name: REDACTED, "n": 1}]
+    assert json.loads(data["signed_blob"]) == {name: REDACTED, "ts": 1}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"postgresql://me:{SECRET}@db/state",
+        f"refused Bearer {SECRET}",
+        f"GET /?api_key={SECRET}&page=2",
+        f"key: sk-{SECRET}",
+        f"eyJhbGciOiJFZERTQSJ9.{SECRET}.c2ln",
+        f"-----BEGIN EC PRIVATE KEY-----\n{SECRET}\n-----END EC PRIVATE KEY-----",
+    ],
+)
+def test_secrets_inside_text(text):
+    cleaned = recorded(text)
+    assert SECRET not in cleaned
+    assert REDACTED in cleaned
+
+
+def test_a_hidden_value_goes_wherever_it_is():
+    data = recorded({SECRET: [f"0x{SECRET.upper()}!"], "error": ValueError(SECRET)}, hide=SECRET)
+    assert data == {REDACTED: [f"0x{REDACTED}!"], "error": f"ValueError: {REDACTED}"}
+
+
+def test_named_fields():
+    data = {"E-Mail": 1, "card": {"number": 2}, "number": 3, "home_address": 4, "Prénom": 5}
+    assert recorded(data, ["email", "card.number", "*address", "PRÉNOM"]) == {
+        **dict.fromkeys(["E-Mail", "home_address", "Prénom"], REDACTED),
+        "card": {"number": REDACTED}, "number": 3,
+    }
+
+
+@given(st.text('aZ09_-. \\"İßΣé同😀', min_size=1))
+def test_the_quick_scan_misses_no_named_field(name):
+    assert recorded({name: 1}, [name]) == {name: REDACTED}
+
+
+def test_what_is_not_secret_stays_as_it_was():
+    data = {
+        "max_tokens": 5,
+        "public_key": SECRET,
+        "token": None,
+        "url": "https://example.com:8443/a@b",
+        "id": "task-0123456789abcdefghijklmn",
+        "signed_blob": '{"ts": 1e3,  "hmac": "ab"}',
+    }
+    assert recorded(data) == data
+
+
+def test_any_python_value_is_recorded_and_no_repr():
+    @dataclasses.dataclass
+    class Account:
+        name: str
+        seed: str = dataclasses.field(repr=False)
+
+    class Login(pydantic.BaseModel):
+        password: str
+
+    class Wallet:
+        def __repr__(self):
+            return SECRET
+
+    values = [Account("a", SECRET), Login(password=SECRET), Wallet(), b"raw", Decimal("1.5"), Path("p"), {1}]
+    expected = [{"name": "a"}, {"password": REDACTED}, "<Wallet>", "<3 bytes>", "1.5", "p", [1]]
+    assert recorded(MappingProxyType({"values": values})) == {"values": expected}
+    cycle = []
+    cycle.append(cycle)
+    awkward = {1: 10**30, "text": "\ud800", "cycle": cycle, "values": tuple(values)}
+    assert recorded(awkward) == {
+        "1": str(10**30),
+        "text": "\\ud800",
+        "cycle": ["<too deep>"],
+        "values": expected,
+    }
+
+
+@pytest.mark.parametrize("depth", [249, 250, 254, 5000])
+def test_any_depth_can_be_exported(depth):
+    data = "leaf"
+    for _ in range(depth):
+        data = [data]
+    assert isinstance(recorded(data), list)
+
+
+def test_huge_data_leaves_its_digest():
+    assert recorded("x" * MAX_DATA)["omitted"]["bytes"] == MAX_DATA + 2
