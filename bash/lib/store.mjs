@@ -1,0 +1,65 @@
+// The profile's files, in the formats that `automorph` reads and writes.
+import { createHash, randomUUID } from "node:crypto";
+import fs from "node:fs";
+import { dirname, join } from "node:path";
+import { Failure, STORE } from "./failure.mjs";
+import { decode, parseObject } from "./json.mjs";
+
+const VERSION = 1;
+// By then a replayed blob fails on its age.
+const REMEMBER_MS = 10 * 60 * 1000;
+
+export const damaged = (path, cause) =>
+  new Failure(
+    STORE,
+    `cannot use ${path}: ${cause}`,
+    "Mend the file or restore it from a backup. Do not delete it: it may hold the only copy of a key.",
+  );
+
+/** Return the file's fields, or undefined if there is no such file. */
+export function readSaved(path, ...required) {
+  let fields;
+  try {
+    fields = parseObject(decode(fs.readFileSync(path), "it", STORE), "it", STORE);
+  } catch (error) {
+    if (error.code === "ENOENT") return undefined;
+    throw damaged(path, error.message);
+  }
+  if (fields.version !== VERSION) {
+    throw damaged(path, `its version is ${fields.version}, and this release reads ${VERSION}`);
+  }
+  const missing = required.find((name) => !fields[name]);
+  if (missing) throw damaged(path, `it has no ${missing}`);
+  return fields;
+}
+
+/** Write a private file whole and durably, or return false if it exists. */
+export function createSaved(path, fields) {
+  const temporary = `${path}.${randomUUID()}.tmp`;
+  fs.mkdirSync(dirname(path), { recursive: true, mode: 0o700 });
+  try {
+    const text = `${JSON.stringify({ version: VERSION, ...fields }, null, 2)}\n`;
+    fs.writeFileSync(temporary, text, { mode: 0o600, flag: "wx", flush: true });
+    fs.linkSync(temporary, path);
+    const folder = fs.openSync(dirname(path));
+    fs.fsyncSync(folder);
+    fs.closeSync(folder);
+    return true;
+  } catch (error) {
+    if (error.code === "EEXIST") return false;
+    throw error;
+  } finally {
+    fs.rmSync(temporary, { force: true });
+  }
+}
+
+/** Each run is a new process, so the ids that were created lately are kept as files. */
+export function isNewId(directory, id) {
+  const folder = join(directory, "created");
+  const isNew = createSaved(join(folder, createHash("sha256").update(id).digest("hex")), {});
+  for (const path of fs.readdirSync(folder).map((name) => join(folder, name))) {
+    const age = Date.now() - fs.statSync(path, { throwIfNoEntry: false })?.mtimeMs;
+    if (age > REMEMBER_MS) fs.rmSync(path, { force: true });
+  }
+  return isNew;
+}
