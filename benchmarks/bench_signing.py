@@ -71,10 +71,11 @@ def cases():
             yield Case(f"{work.__name__} {name}", ours(work, shape, size), [(peer(work, shape, size), goal)])
     names = "from automorph_sdk import generate_key_pair, derive_shared_secret, sign_blob, verify_blob"
     yield Case(
-        "start Python and import the signing names",
+        "import the signing names, less Python's own start",
         ours(command, sys.executable, "-c", names),
         [(peer(command, str(PEER_PYTHON), "-c", names), 10)],
         clock="wall",
+        added_to=ours(command, sys.executable, "-c", "pass"),
     )
 
 

@@ -62,8 +62,9 @@ class Case:
     clock: str = "cpu"
     #: How many operations one run of the work does.
     per: int = 1
-    #: A goal in seconds for one operation; with `added_to`, for the time beyond that contender's.
+    #: A goal in seconds for one operation.
     under: float | None = None
+    #: A baseline, whose time is taken off every other contender's.
     added_to: Contender | None = None
     turns: int = 5
 
@@ -96,7 +97,9 @@ def measure(case: Case) -> Row:
         statistics.median(turn[case.clock] for turn in own) / case.per for own in zip(*turns, strict=True)
     ]
     peaks = [turn["peak_mib"] for turn in turns[-1]]
-    row = Row(case.name, case.clock, seconds[0] - (seconds[-1] if case.added_to else 0), peaks[0], case.under)
+    if case.added_to:
+        seconds = [each - seconds[-1] for each in seconds]
+    row = Row(case.name, case.clock, seconds[0], peaks[0], case.under)
     for (rival, goal), theirs, peak in zip(case.rivals, seconds[1:], peaks[1:], strict=False):
         row.rivals.append({"name": rival.name, "seconds": theirs, "peak_mib": peak, "goal": goal})
     return row

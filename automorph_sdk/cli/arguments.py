@@ -22,7 +22,7 @@ def read_arguments(words: Sequence[str], schema: Schema) -> JsonObject:
         path, equals, text = word.partition("=")
         if not equals or not all(names := path.split(".")) or len(names) > MAX_DEPTH:
             raise InvalidArgumentsError(f"cannot read the argument {path[:60]!r}", hint=_FORMS)
-        if path in given:
+        if any(f"{earlier}.".startswith(f"{path}.") for earlier in given):
             raise InvalidArgumentsError(f"{path} is given twice", hint="Write a list as a,b or as JSON.")
         given.add(path)
         target, field = arguments, schema

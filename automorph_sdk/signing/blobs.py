@@ -43,8 +43,7 @@ def sign_blob(payload: Mapping[str, Any], secret: bytes) -> str:
         raise InvalidArgumentsError(f"the payload must be a mapping, not a {type(payload).__name__}")
     if "hmac" in fields:
         return sign_blob({name: value for name, value in fields.items() if name != "hmac"}, secret)
-    tail = b',"hmac":"%b"}' % _mac(fields, secret).encode()
-    return (text[:-1] + (tail if fields else tail[1:])).decode()
+    return f'{text[:-1].decode()}{"," if fields else ""}"hmac":"{_mac(fields, secret)}"}}'
 
 
 def create_signed_input(

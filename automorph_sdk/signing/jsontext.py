@@ -7,7 +7,7 @@ past 64 bits (18.4 ether, in wei) exact.
 import json
 from collections.abc import Mapping
 from enum import Enum
-from gc import get_referents
+from gc import get_referents, is_tracked
 from math import isfinite
 from types import NoneType
 from typing import Any
@@ -22,9 +22,12 @@ MAX_DEPTH = 100
 
 JsonObject = dict[str, Any]
 
+#: The types that orjson, where it takes them at all, writes as JavaScript does.
+WRITTEN_ALIKE = frozenset({str, int, bool, NoneType})
+
 _SAFE_INTEGER = 2**53 - 1
 _CONTAINERS = frozenset({dict, list})
-_PLAIN_TYPES = _CONTAINERS | {str, int, float, bool, NoneType}
+_PLAIN_TYPES = _CONTAINERS | WRITTEN_ALIKE | {float}
 
 
 def too_large() -> InvalidArgumentsError:
@@ -51,14 +54,19 @@ def parse_json(text: str | bytes | bytearray) -> Any:
         raise _too_deep() from None
     except ValueError as error:
         raise InvalidArgumentsError(f"not valid JSON: {error}", code="invalid_json") from error
-    level = [value]
-    for _ in range(MAX_DEPTH):
-        # The collector lists the children of a whole level natively, several times faster than a loop.
-        if not (level := get_referents(*level)):
-            return value
-    if not _CONTAINERS.isdisjoint(map(type, level)):
+    if len(text) > 2 * MAX_DEPTH and _is_too_deep(value):
         raise _too_deep()
     return value
+
+
+def _is_too_deep(value: object) -> bool:
+    # The collector lists the children of a whole level natively, several times faster than a loop would.
+    # What it does not track holds no containers.
+    level = [value]
+    for _ in range(MAX_DEPTH):
+        if not (level := get_referents(*filter(is_tracked, level))):
+            return False
+    return not _CONTAINERS.isdisjoint(map(type, level))
 
 
 def _finite_float(text: str) -> float:
@@ -88,12 +96,14 @@ def checked_json(value: object) -> tuple[Any, bytes]:
 
 def _is_plain(value: object) -> bool:
     """Rule out what orjson writes without complaint: NaN as null, dates, dataclasses, deep nesting."""
+    if type(value) is dict and WRITTEN_ALIKE.issuperset(map(type, value.values())):
+        return True
     level = [value]
     for _ in range(MAX_DEPTH):
         types = set(map(type, level))
         if not types <= _PLAIN_TYPES:
             return False
-        if float in types and not all([isfinite(item) for item in level if type(item) is float]):  # noqa: C419
+        if float in types and not all(isfinite(item) for item in level if type(item) is float):
             return False
         if types.isdisjoint(_CONTAINERS):
             return True
@@ -158,13 +168,14 @@ def _spell_double(number: float) -> str:
     return sign + (digits.ljust(power + 1, "0") if power > 0 else "0." + "0" * (-power - 1) + digits)
 
 
-def write_piecewise(value: object) -> bytes:
-    """Write what orjson refuses in one piece: integers past 2^53 and half surrogate pairs."""
+def write_piecewise(value: object, *, sort: bool = False) -> bytes:
+    """Write what orjson cannot in one piece: integers past 2^53, half surrogate pairs, UTF-16 key order."""
     if isinstance(value, dict):
-        members = (write_piecewise(key) + b":" + write_piecewise(item) for key, item in value.items())
+        keys = sorted(value, key=lambda key: key.encode("utf-16-be", "surrogatepass")) if sort else value
+        members = (write_piecewise(key) + b":" + write_piecewise(value[key], sort=sort) for key in keys)
         return b"{%b}" % b",".join(members)
     if isinstance(value, list):
-        return b"[%b]" % b",".join(map(write_piecewise, value))
+        return b"[%b]" % b",".join(write_piecewise(item, sort=sort) for item in value)
     if type(value) is int:
         return spell_number(value).encode()
     try:
