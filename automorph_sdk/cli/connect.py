@@ -30,8 +30,8 @@ async def open_client(
 async def register_on_sandbox(profile: Profile) -> None:
     from filelock import AsyncFileLock
 
-    from automorph_sdk.client.files import make_private_folder
     from automorph_sdk.client.registration import register_new_agent
+    from automorph_sdk.journal.files import make_private_folder
 
     make_private_folder(profile.directory)
     async with AsyncFileLock(

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from automorph_sdk.errors import StoreError
+from automorph_sdk.journal.files import make_private_folder, sync_folder
 
 
 def create_private_file(path: Path, data: bytes) -> bool:
@@ -20,21 +21,7 @@ def create_private_file(path: Path, data: bytes) -> bool:
                 os.link(draft.name, path)  # unlike a rename, a link never replaces
             except FileExistsError:
                 return False
-        if os.name == "posix":
-            folder = os.open(path.parent, os.O_RDONLY)
-            try:
-                os.fsync(folder)
-            finally:
-                os.close(folder)
+        sync_folder(path.parent)
     except OSError as error:
         raise StoreError(f"cannot write {path}: {error.strerror}") from error
     return True
-
-
-def make_private_folder(folder: Path) -> None:
-    """Create `folder` and its missing parents, each with mode 0700."""
-    try:
-        for missing in [parent for parent in (folder, *folder.parents) if not parent.is_dir()][::-1]:
-            missing.mkdir(0o700, exist_ok=True)
-    except OSError as error:
-        raise StoreError(f"cannot create {folder}: {error.strerror}") from error

@@ -8,9 +8,9 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from automorph_sdk.client.files import create_private_file, make_private_folder
+from automorph_sdk.client.files import create_private_file
 from automorph_sdk.errors import InvalidArgumentsError, StoreError
-from automorph_sdk.journal.files import home_directory as home_directory
+from automorph_sdk.journal.files import home_directory, make_private_folder
 
 if TYPE_CHECKING:
     from automorph_sdk.client.identity import Identity
