@@ -5,7 +5,7 @@ import json
 import re
 import sys
 import time
-from io import BufferedReader
+from io import BufferedReader, RawIOBase
 from pathlib import Path
 
 import click
@@ -111,7 +111,7 @@ def export(profile: Profile, file: str, run: str | None) -> None:
 @profile_option
 def verify(
     profile: Profile,
-    file: BufferedReader | None,
+    file: RawIOBase | None,
     keys: tuple[str, ...],
     distrust: tuple[str, ...],
     checkpoint: str | None,
@@ -129,7 +129,7 @@ def verify(
         with Journal(profile.store) as journal:
             result = journal.verify()
     else:
-        result = _verify_file(file, keys, distrust, checkpoint)
+        result = _verify_file(BufferedReader(file), keys, distrust, checkpoint)
         if result.verdict == "unanchored" and result.key == _own_key(profile):
             message = f"the record is whole, and signed by this profile's key {result.key}"
             result = result._replace(verdict="trusted", message=message)

@@ -1,11 +1,12 @@
 """Check the chain where it is stored, before anything is signed for it."""
 
 import os
-import re
 import threading
+from collections import defaultdict
 from collections.abc import Iterator
 from hashlib import sha256
-from itertools import chain
+from itertools import chain, groupby
+from typing import Any
 
 import orjson
 
@@ -14,8 +15,6 @@ from automorph_sdk.journal.entries import HASH_SUFFIX, Damaged
 from automorph_sdk.journal.reading import END, pages
 from automorph_sdk.journal.store import Store
 from automorph_sdk.journal.verify import Walk
-
-_RUN = re.compile(rb'","run":("[^"\\]*(?:\\.[^"\\]*)*"|null)')
 
 
 def checked_pages(store: Store, walk: Walk, head: Head | None) -> Iterator[list[bytes]]:
@@ -52,28 +51,39 @@ class Audit:
 
     def reset(self) -> None:
         self._walk = Walk()
-        self._runs: dict[bytes, bytes] = {}
+        self._runs = defaultdict[bytes, Any](sha256)
         self._key_id: bytes | None = None
 
-    def advance(self, head: Head | None) -> None:
+    def advance(self, head: Head | None, wanted: bytes | None = None) -> list[bytes]:
+        """Walk on to `head`, and return the lines on the way whose run is spelt `wanted`."""
         if not head or head.key.id != self._key_id:
             self.reset()
         self._key_id = None  # Start again next time, unless this walk succeeds.
-        runs, find_run = self._runs, _RUN.search
+        found: list[bytes] = []
         for page in checked_pages(self._store, self._walk, head):
-            for line in page:
-                found = find_run(line, 86)
-                if found and (run := found[1]) != b"null":
-                    runs[run] = sha256(runs.get(run, b"") + line[-HASH_SUFFIX:]).digest()
+            for run, group in groupby(page, _run_of):
+                lines = list(group)
+                if run != b"null":
+                    self._runs[run].update(b"".join([line[-HASH_SUFFIX:] for line in lines]))
+                if run == wanted:
+                    found += lines
         self._key_id = head.key.id if head else None
+        return found
 
     def lines_of_run(self, run: str, head: Head) -> list[bytes]:
-        self.advance(head)
-        lines = list(chain.from_iterable(pages(self._store, 0, head.position + 1, run=run)))
-        digest = b""
-        for line in lines:
-            suffix = b',"hash":"%b"}' % sha256(line[:-HASH_SUFFIX]).hexdigest().encode()
-            digest = sha256(digest + suffix + (b"" if line.endswith(suffix) else b"edited")).digest()
-        if digest != self._runs.get(orjson.dumps(run), b""):
+        walked = self._walk.position if head.key.id == self._key_id else 0
+        older = list(chain.from_iterable(pages(self._store, 0, walked + 1, run=run))) if walked else []
+        spelt = orjson.dumps(run)
+        suffixes = [b',"hash":"%b"}' % sha256(line[:-HASH_SUFFIX]).hexdigest().encode() for line in older]
+        if walked and not (
+            all(map(bytes.endswith, older, suffixes))
+            and sha256(b"".join(suffixes)).digest() == self._runs.get(spelt, sha256()).digest()
+        ):
             raise Damaged(f"the stored entries of the run {run} are not those of the chain", code="edited")
-        return lines
+        return older + self.advance(head, spelt)
+
+
+def _run_of(line: bytes) -> bytes:
+    """Return the run as the line spells it. Every quote inside a kind or a run is escaped."""
+    start = line.find(b',"run":', 86) + 7
+    return line[start : line.find(b',"time":', start)]

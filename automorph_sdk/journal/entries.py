@@ -67,10 +67,7 @@ class Draft(NamedTuple):
     @classmethod
     def of(cls, kind: str, run: str | None, data: bytes) -> "Draft":
         seconds, micros = divmod(time.time_ns() // 1000, 1_000_000)
-        try:
-            labels = _labels(kind, run)
-        except TypeError:
-            raise InvalidArgumentsError("an entry's kind and run must be text") from None
+        labels = _labels(check_label(kind), None if run is None else check_label(run))
         return cls(kind, run, b'%b,"time":"%b.%06dZ","data":%b' % (labels, _clock(seconds), micros, data))
 
     def link(self, position: int, prev: bytes) -> tuple[bytes, bytes]:
@@ -80,13 +77,14 @@ class Draft(NamedTuple):
         return digest, b'%b,"hash":"%b"}' % (hashed, digest)
 
 
+def check_label(label: str) -> str:
+    if not (isinstance(label, str) and 0 < len(label) <= 256 and label.isprintable()):
+        raise InvalidArgumentsError(f"a kind or run takes 1 to 256 printable characters, not {label!r:.300}")
+    return label
+
+
 @lru_cache(maxsize=1024)
 def _labels(kind: str, run: str | None) -> bytes:
-    for label in (kind,) if run is None else (kind, run):
-        if not (0 < str.__len__(label) <= 256 and label.isprintable()):
-            raise InvalidArgumentsError(
-                f"an entry's kind and run take 1 to 256 printable characters, not {label[:300]!r}"
-            )
     return b'"kind":%b,"run":%b' % (orjson.dumps(kind), orjson.dumps(run))
 
 

@@ -14,7 +14,7 @@ from automorph_sdk.journal import reading
 from automorph_sdk.journal.audit import Audit, checked_pages
 from automorph_sdk.journal.backlog import Backlog
 from automorph_sdk.journal.chain import Chain, Head
-from automorph_sdk.journal.entries import GENESIS, ROTATION, Damaged, Draft, Entry, Receipt
+from automorph_sdk.journal.entries import GENESIS, ROTATION, Damaged, Draft, Entry, Receipt, check_label
 from automorph_sdk.journal.files import replacing
 from automorph_sdk.journal.keys import SigningKey
 from automorph_sdk.journal.redaction import Redactor
@@ -79,9 +79,13 @@ class Journal:
 
     def flush(self, *, durable: bool = False) -> None:
         """Write what was deferred; if `durable`, wait until all that we wrote is on disk."""
-        if self._backlog.drafts or (durable and self._chain.is_unflushed):
-            with self.store.transaction(durable=durable) as tx:
-                self._write(tx)
+        if not (self._backlog.drafts or durable):
+            return
+        # Look again once no commit is under way, or the background thread could reopen a closed store.
+        with self.store.write_lock:
+            if self._backlog.drafts or (durable and self._chain.is_unflushed):
+                with self.store.transaction(durable=durable) as tx:
+                    self._write(tx)
 
     def close(self) -> None:
         try:
@@ -187,6 +191,7 @@ class Journal:
         """Return a run as a signed RunProof, and write it to `target` if there is one."""
         from automorph_sdk.journal.runproof import build_runproof
 
+        check_label(run)
         with self._audit.lock:
             head = self._settled_head()
             lines = self._audit.lines_of_run(run, head)

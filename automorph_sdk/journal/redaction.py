@@ -41,7 +41,8 @@ def _fold(name: str) -> str:
 
 
 def _longest_word(text: str) -> str:
-    return str(max(re.findall("[a-z0-9]*", text), key=len))
+    """Return the longest part of `text` that JSON and `_fold` leave as it is, but for its case."""
+    return _fold(max(re.findall("[A-Za-z0-9_ -]*", text), key=len))
 
 
 class Redactor:
@@ -51,8 +52,8 @@ class Redactor:
         self._fields = [f"*.{_fold(field.strip())}" for field in fields]
         self._values = sorted(values, key=len, reverse=True)
         # Most data holds no secret, and a few searches of its text show that without a walk.
-        names = (re.sub(r"\[.*\]", "*", field).rpartition(".")[2] for field in self._fields)
-        clues = {*_SECRET_ENDINGS, *map(_longest_word, (*names, *map(_fold, values)))}
+        names = (re.sub(r"\[.*\]", "*", field).rpartition(".")[2] for field in fields)
+        clues = {*_SECRET_ENDINGS, *map(_longest_word, (*names, *values))}
         self._clues = [clue for clue in clues if not any(other in clue for other in clues - {clue})]
         self._is_secret = lru_cache(maxsize=1024)(self._names_a_secret)
 

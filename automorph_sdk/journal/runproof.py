@@ -8,6 +8,7 @@ from typing import Any
 
 import orjson
 
+from automorph_sdk.journal.entries import HASH_SUFFIX
 from automorph_sdk.journal.keys import SigningKey
 
 SCHEMA = "runproof/v2"
@@ -27,7 +28,9 @@ _TYPE_OF_KIND = {name: name for name in _STANDARD_TYPES} | {
     "approval_requested": "human_review_requested",
     "approval": "human_review_completed",
 }
-_TYPE_OF_VERDICT = {"allow": "policy_allow", "block": "policy_deny", "deny": "policy_deny"}
+_TYPE_OF_EFFECT = {"allow": "policy_allow", "block": "policy_deny"}
+#: The fields ahead of an entry's data take more bytes than this.
+_BEFORE_DATA = 145
 _VALUE_STARTS = bytes.maketrans(b",[", b"::")
 
 
@@ -108,13 +111,12 @@ def build_runproof(lines: list[bytes], key: SigningKey) -> dict[str, Any]:
 
 def _trace(lines: list[bytes]) -> list[dict[str, Any]]:
     trace = []
-    prev = None
+    prev, any_odd = None, _has_odd_number(lines)
     for seq, line in enumerate(lines, 1):
         entry = orjson.loads(line)
         kind = _TYPE_OF_KIND.get(entry["kind"]) or _type_by_content(entry)
         timestamp = entry["time"].replace(".000000Z", "Z")
-        # orjson spells everything as Python does, except for exponents and very small numbers.
-        if line.find(b"0.0000") >= 0 or line.translate(_VALUE_STARTS, b"0123456789.-").find(b":e") >= 0:
+        if any_odd and _has_odd_number([line]):
             payload_hash = hash_value(entry)
         else:
             payload_hash = f"sha256:{sha256(orjson.dumps(entry, None, orjson.OPT_SORT_KEYS)).hexdigest()}"
@@ -136,12 +138,18 @@ def _trace(lines: list[bytes]) -> list[dict[str, Any]]:
     return trace
 
 
+def _has_odd_number(lines: list[bytes]) -> bool:
+    """orjson spells everything as Python does, except for exponents and very small numbers."""
+    data = b"".join([line[_BEFORE_DATA:-HASH_SUFFIX] for line in lines])
+    return b"0.0000" in data or b":e" in data.translate(_VALUE_STARTS, b"0123456789.-")
+
+
 def _type_by_content(entry: dict[str, Any]) -> str:
     data = entry["data"] if isinstance(entry["data"], dict) else {}
     if entry["kind"] == "outcome":
         return "tool_call_failed" if data.get("error") else "tool_call_completed"
     if entry["kind"] == "decision":
-        return _TYPE_OF_VERDICT.get(str(data.get("verdict") or data.get("decision")), "decision_made")
+        return _TYPE_OF_EFFECT.get(str(data.get("effect")), "decision_made")
     return "custom"
 
 

@@ -157,6 +157,8 @@ class Store:
         self.path: Path | None = database.path if isinstance(database, SQLite) else None
         self.in_memory = self.name == ":memory:"
         self._writer = _Link(database)
+        #: Held for the length of each transaction in this process.
+        self.write_lock = self._writer.lock
         # Readers have a connection of their own, so that they never queue behind a waiting writer.
         self._reader = self._writer if self.in_memory else _Link(database)
         self._open: Transaction | None = None

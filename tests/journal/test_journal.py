@@ -1,4 +1,7 @@
 import json
+import shutil
+import threading
+import time
 from pathlib import Path
 
 import pytest
@@ -46,6 +49,19 @@ def test_nothing_is_signed_inside_a_transaction(journal):
 def test_deferred_entries_arrive_unasked(journal):
     journal.defer("outcome", {})
     wait_until(lambda: journal.store.one("SELECT kind FROM journal") == ("outcome",))
+
+
+def test_nothing_touches_a_closed_journal(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(backlog, "_DELAY", 0)
+    monkeypatch.setattr(backlog, "_IDLE_SECONDS", 0.01)
+    others = set(threading.enumerate())
+    for attempt in range(30):
+        with Journal(tmp_path / str(attempt) / "state.db") as journal:
+            journal.defer("outcome", {})
+            time.sleep(attempt / 10_000)
+        shutil.rmtree(tmp_path / str(attempt))
+    wait_until(lambda: set(threading.enumerate()) <= others)
+    assert (list(tmp_path.iterdir()), caplog.text) == ([], "")
 
 
 def test_deferred_entries_outlast_an_outage(caplog, monkeypatch):

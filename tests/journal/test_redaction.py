@@ -59,7 +59,8 @@ def test_named_fields():
     data = {"E-Mail": 1, "card": {"number": 2}, "number": 3, "home_address": 4, "Prénom": 5}
     assert recorded(data, ["email", "card.number", "*address", "PRÉNOM"]) == {
         **dict.fromkeys(["E-Mail", "home_address", "Prénom"], REDACTED),
-        "card": {"number": REDACTED}, "number": 3,
+        "card": {"number": REDACTED},
+        "number": 3,
     }
 
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 import substr8_core
-from hypothesis import given, strategies as st
+from hypothesis import example, given, strategies as st
 
 from automorph_sdk.errors import InvalidArgumentsError
 from automorph_sdk.journal import Journal, entries, verify_runproof
@@ -15,7 +15,7 @@ from tests.journal.test_verify import JSON
 def record(journal):
     journal.append("run_started", {"agent_id": "buyer", "parent": "outer", "input": {"task": "é"}}, "job")
     journal.append("note", {}, "another")
-    journal.append("decision", {"verdict": "block"}, "job")
+    journal.append("decision", {"effect": "block"}, "job")
     journal.append("intent", {"amount": 5}, "job")
     journal.append("outcome", {"error": "refused"}, "job")
     journal.notarize("seen", "job")
@@ -54,11 +54,13 @@ def test_a_proof_survives_the_substr8_model_even_on_a_whole_second(count, monkey
     assert saved["header"]["status"] == "interrupted"
 
 
+@example(1e-7)
+@example([0.00001, -1e21])
 @given(JSON | st.lists(st.floats(-1e-3, 1e-3) | st.floats()))
 def test_payloads_hash_as_substr8_hashes_them(data):
     journal = Journal(":memory:")
-    journal.append("note", data, "job")
-    (event,) = journal.export_run("job")["trace"]
+    journal.append("k", data, "r")
+    (event,) = journal.export_run("r")["trace"]
     assert event["payload_hash"] == substr8_core.sha256_json(event["payload"])
 
 
