@@ -11,7 +11,7 @@ from automorph_sdk import ptlc
 from automorph_sdk.cli.connect import open_client
 from automorph_sdk.cli.options import json_option, profile_option, server_option
 from automorph_sdk.cli.output import note, print_data, print_json
-from automorph_sdk.client.escrows import Coin, RefundOutcome, refund_request, refundable_escrow
+from automorph_sdk.client.escrows import Coin, RefundOutcome, refund_request
 from automorph_sdk.client.profile import Profile
 from automorph_sdk.ptlc.psbt import MAX_PSBT_BYTES
 from automorph_sdk.ptlc.refund import DEFAULT_FEE_RATE
@@ -52,7 +52,7 @@ def print_refund(outcome: RefundOutcome, as_json: bool) -> None:
 
 
 @click.command("refund")
-@click.argument("request_id", metavar="REQUEST")
+@click.argument("request_id", metavar="REQUEST", type=str.strip)
 @click.option("--to", metavar="ADDRESS", help="Where a Bitcoin refund goes.")
 @click.option("--fee-rate", type=float, default=DEFAULT_FEE_RATE, show_default=True, help="In sat/vB.")
 @click.option("--fee", type=int, metavar="SATS", help="The whole fee, in place of a rate.")
@@ -105,7 +105,7 @@ def command(
                 terms = await client.escrows.check_terms(client, request_id, height=height, max_days=max_days)
                 (print_json if as_json else print_data)(terms._asdict())
             elif to is not None and (unsigned or finalize):
-                escrow = await refundable_escrow(client, request_id, coin)
+                escrow = await client.escrows.escrow(client, request_id, coin)
                 refund = (
                     ptlc.finalize_refund_psbt(finalize.read(MAX_PSBT_BYTES + 1), escrow, public_key, to)
                     if finalize

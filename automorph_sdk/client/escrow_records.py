@@ -2,13 +2,16 @@
 
 import asyncio
 import json
+import logging
 import re
 from hashlib import sha256
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from automorph_sdk.client.files import create_private_file
 from automorph_sdk.errors import StoreError
+
+log = logging.getLogger(__name__)
 
 #: `terms` and `funding` come from signed answers, `escrow` from an unsigned one that passed the checks.
 #: `accepted` notes a locktime that the caller judged with a height or a limit of their own.
@@ -40,14 +43,18 @@ class EscrowRecords:
         return saved or self._memory.get(name, {})
 
     async def add(self, request_id: str, kind: Kind, record: Record) -> None:
+        """Keep a record unless there is one. A full disk does not stop this process from using it."""
         self._memory.setdefault(_file_name(request_id, kind), {"requestId": request_id, **record})
         if len(self._memory) > MOST_IN_MEMORY:
             del self._memory[next(iter(self._memory))]
-        await self.flush(request_id, kind)
+        try:
+            await self.flush(request_id)
+        except StoreError as error:
+            log.warning("what a refund of request %r needs is only in memory: %s", request_id, error)
 
-    async def flush(self, request_id: str, *kinds: Kind) -> None:
-        """Write these records if they are still only in memory, as after a full disk."""
-        for name in (_file_name(request_id, kind) for kind in kinds):
+    async def flush(self, request_id: str) -> None:
+        """Write the request's records that are still only in memory, or raise."""
+        for name in (_file_name(request_id, kind) for kind in get_args(Kind)):
             if self.directory and name in self._memory:
                 text = json.dumps({"version": _VERSION, **self._memory[name]}, indent=2) + "\n"
                 await asyncio.to_thread(create_private_file, self.directory / name, text.encode())

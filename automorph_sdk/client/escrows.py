@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -153,21 +153,25 @@ class EscrowBook:
         if terms.chain == "bitcoin" and network is None:
             network = (await client._exchange(_ABOUT, {}, None)).data.get("bitcoinNetwork")
         _judge(terms, network, height, max_days)
-        await self._records.flush(request_id, "terms")
         try:
             _judge(terms)
         except EscrowError:  # the caller knew better, and `before` must not overrule them after the payment
             await self._records.add(request_id, "accepted", {"refund_locktime": terms.locktime})
+        await self._records.flush(request_id)
         return terms
 
-    async def secure(self, client: AutomorphClient, request_id: str) -> ptlc.EscrowInfo:
-        """Return a funded escrow of ours, checked and saved. The server is asked only if it is not saved."""
+    async def escrow(
+        self, client: AutomorphClient, request_id: str, coin: Coin | None = None
+    ) -> ptlc.EscrowInfo:
+        """Return a funded escrow of ours, asking the server only if none is kept.
+
+        `coin` takes the place of the coin that the marketplace named.
+        """
         _identity(client)
         if not self._records.read(request_id, "escrow"):
             # The client's own read, like that of the server's key: no policy can cost the buyer a refund.
             answer = await client._exchange(_DESCRIBE, {"request_id": request_id}, None)
             await self._check_and_keep(client, request_id, answer.data)
-        await self._records.flush(request_id, "terms", "funding", "escrow")
         kept = self._records.read(request_id, "escrow")
         if not kept:
             raise EscrowError(
@@ -175,7 +179,14 @@ class EscrowBook:
                 code="no_escrow",
                 hint="Use the profile that created the request. A settled escrow has nothing to refund.",
             )
-        return ptlc.EscrowInfo.from_answer(kept | self._signed(request_id))
+        paid = {"funding_txid": coin.txid, "funding_vout": coin.vout, "amount": coin.amount} if coin else {}
+        return ptlc.EscrowInfo.from_answer(kept | self._signed(request_id) | paid)
+
+    async def secure(self, client: AutomorphClient, request_id: str) -> ptlc.EscrowInfo:
+        """Return a funded escrow of ours once it is checked and on disk, or raise."""
+        escrow = await self.escrow(client, request_id)
+        await self._records.flush(request_id)
+        return escrow
 
     def chain(self, request_id: str) -> str | None:
         """Return the chain of an escrow of ours, if anything is kept about it."""
@@ -196,11 +207,9 @@ class EscrowBook:
     async def _keep_funding(
         self, client: AutomorphClient, request_id: str, signed: Mapping[str, Any]
     ) -> None:
-        try:
-            await self._records.add(request_id, "funding", _given(signed, _FUNDING_FIELDS))
-        finally:  # even with a full disk, this process can still refund
-            async with asyncio.timeout(_FETCH_SECONDS):
-                await self.secure(client, request_id)
+        await self._records.add(request_id, "funding", _given(signed, _FUNDING_FIELDS))
+        async with asyncio.timeout(_FETCH_SECONDS):
+            await self.escrow(client, request_id)
 
     async def _check_and_keep(
         self, client: AutomorphClient, request_id: str, data: Mapping[str, Any]
@@ -228,7 +237,6 @@ class EscrowBook:
             "One of the two is false, and the earlier one is kept. Your wallet shows which coin was paid; "
             "`automorph refund --coin` takes it.",
         )
-        await self._records.flush(request_id, "terms", "funding", "escrow")
 
 
 def _judge(
@@ -247,16 +255,6 @@ def _judge(
     # Only Bitcoin's heights can be judged; the other chains lock until a time.
     elif not (isinstance(terms.locktime, int | float) and terms.locktime < FIRST_TIMESTAMP):
         check_locktime(terms.locktime, max_days=limit)
-
-
-async def refundable_escrow(
-    client: AutomorphClient, request_id: str, coin: Coin | None = None
-) -> ptlc.EscrowInfo:
-    """Return the saved escrow, with `coin` in place of the coin that the marketplace named."""
-    escrow = await client.escrows.secure(client, request_id)
-    if coin is None:
-        return escrow
-    return replace(escrow, fundingTxid=coin.txid, fundingVout=coin.vout, amount=coin.amount)
 
 
 async def refund_request(
@@ -282,6 +280,6 @@ async def refund_request(
         raise InvalidArgumentsError(
             "a Bitcoin refund needs an address to go to", hint="Give an address of your wallet, with --to."
         )
-    escrow = await refundable_escrow(client, request_id, coin)
+    escrow = await client.escrows.escrow(client, request_id, coin)
     refund = ptlc.build_refund_tx(escrow, identity.private_key, to, fee_rate=fee_rate, fee=fee)
     return RefundOutcome(chain, refund.txid, refund)

@@ -14,7 +14,7 @@ _FOURTH_HALVING_HEIGHT, _FOURTH_HALVING_TIME = 840_000, 1_713_571_767
 # Blocks come a little faster than one in ten minutes while the hash rate grows.
 _SLOWEST_PACE, _FASTEST_PACE = 0.99, 1.04
 # Test networks keep no steady pace, so only a height beyond any of theirs is known to be far off.
-_HIGHEST_TEST_HEIGHTS = {"testnet": 10_000_000, "signet": 1_000_000, "regtest": 1_000_000}
+_HIGHEST_TEST_HEIGHTS = {"testnet": 10_000_000, "signet": 10_000_000, "regtest": 1_000_000}
 
 
 def describe_locktime(locktime: int) -> str:
