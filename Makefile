@@ -1,19 +1,63 @@
 # Every target sets up what it needs, inside this folder.
 PYTHON ?= python3
+TASK ?= Summarise this: Agents post work, others bid on it, and the payment waits in escrow until the result is good.
 BIN := .venv/bin
 UV := .envs/uv/bin/uv
+INSTALL := $(UV) pip install --quiet --compile-bytecode
+COMPILE := $(UV) pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
+# Without npm, the tests that need Node are skipped.
+NODE_MODULES := $(if $(shell command -v npm),tests/js/node_modules/.done bash/node_modules/.done)
 
-.PHONY: lock
+# The task reaches the command as data: neither make nor the shell expands it.
+override TASK := $(value TASK)
+export TASK
+
+.PHONY: demo test lint generate bench lock
+
+demo: .venv/.run
+	@$(BIN)/automorph hire --budget 50000 --yes --server sandbox --profile demo -- "$$TASK"
+
+test: lint $(NODE_MODULES)
+	$(BIN)/pytest -q -n 3 --dist worksteal
+
+lint: .venv/.dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/python scripts/sync_schemas.py --check
+
+generate: .venv/.dev
+	$(BIN)/python scripts/sync_schemas.py
+
+bench: .venv/.dev .envs/peer/.done $(NODE_MODULES)
+	$(BIN)/python benchmarks/run.py
+
+lock: | $(UV)
+	$(COMPILE) pyproject.toml -o requirements.lock
+	$(COMPILE) pyproject.toml --extra postgres --group dev -c requirements.lock -o requirements-dev.lock
 
 $(UV):
 	$(PYTHON) -m venv .envs/uv
 	.envs/uv/bin/pip install --quiet uv
 
-.venv/.dev: requirements-dev.lock pyproject.toml | $(UV)
-	$(UV) venv --quiet --allow-existing --python $(PYTHON) .venv
-	$(UV) pip install --quiet --compile-bytecode --python .venv -r requirements-dev.lock -e .
-	touch $@
+$(BIN)/python: | $(UV)
+	$(UV) venv --quiet --python $(PYTHON) .venv
 
-lock: | $(UV)
-	$(UV) pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate pyproject.toml -o requirements.lock
-	$(UV) pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate pyproject.toml --extra postgres --group dev -c requirements.lock -o requirements-dev.lock
+.venv/.run: requirements.lock pyproject.toml | $(BIN)/python
+	$(INSTALL) --python .venv -r $< -e .
+	@touch $@
+
+.venv/.dev: requirements-dev.lock pyproject.toml | $(BIN)/python
+	$(INSTALL) --python .venv -r $< -e .
+	@touch $@ .venv/.run
+
+# The published automorph-sdk is a stranger's package with our import name, so it never shares our environment.
+.envs/peer/.done: benchmarks/peers.txt | $(UV)
+	$(UV) venv --quiet --allow-existing --python $(PYTHON) .envs/peer
+	$(INSTALL) --python .envs/peer -r $<
+	@touch $@
+
+%/node_modules/.done: %/package-lock.json
+	npm ci --prefix $* --silent --ignore-scripts
+	@touch $@

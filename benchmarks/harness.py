@@ -81,7 +81,7 @@ class Row:
 
 def command(*words: str) -> Any:
     """A contender function that times a whole command."""
-    yield lambda: subprocess.run(words, check=True, stdout=subprocess.DEVNULL, stdin=subprocess.DEVNULL)
+    yield lambda: subprocess.run(words, check=True, capture_output=True, stdin=subprocess.DEVNULL)
 
 
 def measure(case: Case) -> Row:
