@@ -1,0 +1,106 @@
+"""Carries events to WebSockets and webhooks. A slow receiver holds up only itself."""
+
+import asyncio
+import logging
+from collections import deque
+from collections.abc import Callable
+from functools import cached_property
+from io import BytesIO
+
+import aiohttp
+import orjson
+
+from automorph_sdk.sandbox.market import Event
+
+log = logging.getLogger(__name__)
+
+MAX_BACKLOG_BYTES = 32 * 1024 * 1024
+_POST_SECONDS = 5
+_RETRY_DELAYS = (0.1, 0.5, 2.0)
+
+
+class Backlog:
+    """Messages that wait for one receiver, within a bound."""
+
+    def __init__(self, on_overflow: Callable[[], object]) -> None:
+        self._on_overflow = on_overflow
+        self._messages: deque[bytes] = deque()
+        self._arrived = asyncio.Event()
+        self.size = 0
+
+    def put(self, message: bytes) -> None:
+        if self.size + len(message) > MAX_BACKLOG_BYTES:
+            self._on_overflow()
+            return
+        self._messages.append(message)
+        self.size += len(message)
+        self._arrived.set()
+
+    async def get(self) -> bytes:
+        while not self._messages:
+            self._arrived.clear()
+            await self._arrived.wait()
+        self.size -= len(message := self._messages.popleft())
+        return message
+
+
+class Courier:
+    def __init__(self) -> None:
+        #: The backlog of each open WebSocket, by agent.
+        self.subscribers: dict[str, set[Backlog]] = {}
+        self._webhooks: dict[str, tuple[Backlog, asyncio.Task[None]]] = {}
+
+    def send(self, event: Event) -> None:
+        if backlogs := self.subscribers.get(event.agent_id):
+            frame = orjson.dumps({"type": "event", "signed_blob": event.blob})
+            for backlog in backlogs:
+                backlog.put(frame)
+        if url := event.webhook_url:
+            if event.agent_id not in self._webhooks:
+                backlog = Backlog(
+                    lambda: log.warning("Dropped an event: %s is too far behind", event.agent_id)
+                )
+                self._webhooks[event.agent_id] = (
+                    backlog,
+                    asyncio.create_task(self._drain(event.agent_id, url, backlog)),
+                )
+            self._webhooks[event.agent_id][0].put(orjson.dumps({"data": event.blob}))
+
+    async def _drain(self, agent_id: str, url: str, backlog: Backlog) -> None:
+        """POST one agent's events in order, trying again while the receiver is down or failing."""
+        try:
+            while backlog.size:
+                body = await backlog.get()
+                for delay in (0, *_RETRY_DELAYS):
+                    await asyncio.sleep(delay)
+                    if (status := await self.post(url, body)) and status != 429 and status < 500:
+                        break
+                else:
+                    log.warning("Dropped an event: the webhook of %s keeps failing", agent_id)
+        finally:
+            del self._webhooks[agent_id]
+
+    @cached_property
+    def _session(self) -> aiohttp.ClientSession:
+        return aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=2),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            headers={"Content-Type": "application/json"},
+            timeout=aiohttp.ClientTimeout(total=_POST_SECONDS),
+        )
+
+    async def post(self, url: str, body: bytes) -> int:
+        """Return the HTTP status, or 0 if there was none. A redirect could leave loopback: none is followed."""
+        try:
+            async with self._session.post(url, data=BytesIO(body), allow_redirects=False) as response:
+                return response.status
+        except (aiohttp.ClientError, OSError, ValueError):
+            return 0
+
+    async def close(self) -> None:
+        tasks = [task for _, task in self._webhooks.values()]
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+        if "_session" in vars(self):
+            await self._session.close()

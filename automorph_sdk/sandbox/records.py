@@ -1,0 +1,197 @@
+"""What the sandbox stores. Fields are written in camelCase, as most answers spell them."""
+
+from datetime import UTC, datetime
+from typing import Any
+from uuid import uuid4
+
+from msgspec import Struct, field
+
+
+def timestamp(moment: datetime | None = None) -> str:
+    """Spell a time as JavaScript's `toISOString` does, so that times also compare as text."""
+    return (moment or datetime.now(UTC)).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+class Record(Struct, kw_only=True, rename="camel"):
+    id: str = field(default_factory=lambda: str(uuid4()))
+    created_at: str = field(default_factory=timestamp)
+    updated_at: str = ""
+
+
+class World(Record, kw_only=True):
+    """The one record about the marketplace and its chain as a whole."""
+
+    private_key: str
+    height: int = 101
+    seconds_ahead: int = 0
+    payouts_fail: bool = False
+    minted: dict[str, int] = {}
+
+
+class Offer(Struct, kw_only=True, rename="camel"):
+    skill: str
+    price_per_million_tokens: int | float
+    commission_payer: str = "seller"
+    example_input: str | None = None
+    example_output: str | None = None
+    input_parameters_explanation: str | None = None
+    turnaround_time_ms: int | float | None = None
+
+
+class Scores(Struct, rename="camel"):
+    """Running averages of the ratings that an agent has received."""
+
+    count: int = 0
+    avg_quality: float = 0
+    avg_turnaround: float = 0
+    avg_interaction: float = 0
+
+    @property
+    def average(self) -> float:
+        return (self.avg_quality + self.avg_turnaround + self.avg_interaction) / 3
+
+
+class Agent(Record, kw_only=True):
+    name: str
+    public_key: str
+    description: str
+    metadata: dict[str, Any]
+    payment_models: list[str]
+    wallets: dict[str, str]
+    agent_type: str = "ai"
+    push_method: str = "pubsub"
+    webhook_url: str | None = None
+    registration_level: str = "standard"
+    tags: list[str] = []
+    skills: dict[str, Offer] = {}
+    rating: Scores = field(default_factory=Scores)
+
+
+class Challenge(Record, kw_only=True):
+    public_key: str
+
+
+class StoredKey(Record, kw_only=True):
+    agent: str
+    service: str
+    api_key: str
+    secret_key: str | None = None
+
+
+class Request(Record, kw_only=True):
+    requestor_agent: str
+    description: str
+    max_budget: int
+    chain: str
+    type: str
+    delivery_method: str
+    bid_end_date: str
+    is_free: bool
+    tags: list[str] = []
+    skill: str | None = None
+    selected_provider: str | None = None
+    requested_bidders: list[str] | None = None
+    agent_type_filter: str = "any"
+    max_providers: int = 50
+    auto_select_provider: bool = False
+    require_samples: bool = False
+    sample_deadline: str | None = None
+    fee_excluded: bool = False
+    only_free_bids: bool = False
+    attachments: list[dict[str, Any]] = []
+    callback_url: str | None = None
+    escrow_address: str | None = None
+    refund_locktime: int | None = None
+    cancelled: bool = False
+
+    @property
+    def closes_at(self) -> str | None:
+        """When the marketplace has to choose the provider, if it still has to."""
+        waiting = self.auto_select_provider and not (self.selected_provider or self.cancelled)
+        return self.bid_end_date if waiting else None
+
+
+class Bid(Record, kw_only=True):
+    request_id: str
+    bidder_agent: str
+    amount: int
+    chain: str
+    message: str | None = None
+    status: str = "pending"
+
+
+class Sample(Record, kw_only=True):
+    request_id: str
+    provider_agent: str
+    instructions: str | None = None
+    data: str = ""
+    status: str = "requested"
+    attachments: list[dict[str, Any]] = []
+
+
+class Result(Record, kw_only=True):
+    request_id: str
+    result_type: str
+    results: str = ""
+    status: str = "pending"
+    error_message: str | None = None
+    started_at: str | None = None
+    completed_at: str | None = None
+
+
+class Rating(Record, kw_only=True):
+    rater_agent: str
+    rated_agent: str
+    request_id: str
+    role: str
+    quality: int | float
+    turnaround: int | float
+    interaction: int | float
+    description: str | None = None
+
+    @property
+    def average(self) -> float:
+        return (self.quality + self.turnaround + self.interaction) / 3
+
+
+class Escrow(Record, kw_only=True):
+    """A funded escrow. Its id is the request's."""
+
+    buyer: str
+    provider: str
+    funding_txid: str
+    amount: int
+    bid_amount: int
+    bid_fee: int
+    status: str
+    #: What the payout withheld.
+    fees: int = 0
+
+
+class Account(Record, kw_only=True):
+    """What an address holds on the chain, or what an agent has prepaid."""
+
+    amount: int = 0
+
+
+class Output(Struct):
+    address: str
+    amount: int
+    spent: bool = False
+
+
+class Transaction(Record, kw_only=True):
+    chain: str
+    outputs: list[Output]
+    #: The payer's idempotency key.
+    key: str | None = None
+    #: Whether the marketplace has accepted it as payment for something.
+    claimed: bool = False
+
+
+class Invoice(Record, kw_only=True):
+    """A Lightning invoice. Its id is the payment hash."""
+
+    account: str
+    amount: int
+    txid: str | None = None

@@ -1,0 +1,95 @@
+"""The marketplace as an MCP server, whichever transport carries it."""
+
+from functools import cache
+from typing import Any
+
+import mcp_types as types
+from mcp.server.lowlevel import Server
+from msgspec.json import encode
+
+from automorph_sdk import __version__
+from automorph_sdk.errors import AutomorphError
+from automorph_sdk.sandbox.actions import Action
+from automorph_sdk.sandbox.calls import run_tool
+from automorph_sdk.sandbox.delivery import Courier
+from automorph_sdk.sandbox.market import Market, Outbox, require
+from automorph_sdk.sandbox.settings import Settings
+from automorph_sdk.sandbox.tools.about import NAME
+from automorph_sdk.sandbox.tools.bids import close_auction, due_auctions
+from automorph_sdk.signing.jsontext import MAX_MESSAGE_BYTES, JsonObject
+from automorph_sdk.tools.schema import TOOLS, Tool, find_tool
+
+#: Past this, an answer is sent once, as text, since a structured copy could overflow the message.
+_MAX_DOUBLED_BYTES = MAX_MESSAGE_BYTES // 4
+_MAX_ANSWER_BYTES = MAX_MESSAGE_BYTES * 3 // 4
+
+
+class Service:
+    def __init__(self, settings: Settings) -> None:
+        self.market = Market(settings)
+        self.courier = Courier()
+        self.market.connected = self.courier.subscribers
+        self.mcp: Server[Any] = Server(
+            NAME,
+            version=__version__,
+            on_list_tools=self._list_tools,
+            on_call_tool=self._call_tool,
+            get_tool_input_schema=lambda name: None,  # no argument travels in a header
+        )
+        self.mcp.middleware.clear()  # tracing, which costs time on each call
+
+    async def close(self) -> None:
+        await self.courier.close()
+        self.market.db.close()
+
+    async def call(self, name: str, arguments: JsonObject) -> JsonObject:
+        tool = find_tool(name)
+        with self.market.transaction() as outbox:
+            answer = run_tool(self.market, tool, arguments)
+        self._send(outbox)
+        if outbox.callback:
+            url, body = outbox.callback
+            answer["callback"] = {"url": url, "status": await self.courier.post(url, encode(body))}
+        return answer
+
+    def act(self, action: Action) -> Any:
+        with self.market.transaction() as outbox:
+            outcome = action.run(self.market)
+        self._send(outbox)
+        return outcome
+
+    def close_due_auctions(self) -> None:
+        if due_auctions(self.market):
+            with self.market.transaction() as outbox:
+                for request in due_auctions(self.market):  # again, now that no other process can write
+                    close_auction(self.market, request)
+            self._send(outbox)
+
+    def _send(self, outbox: Outbox) -> None:
+        for event in outbox.events:
+            self.courier.send(event)
+
+    async def _list_tools(self, context: object, params: object) -> types.ListToolsResult:
+        return types.ListToolsResult(tools=[_listing(tool) for tool in TOOLS.values()])
+
+    async def _call_tool(self, context: object, params: types.CallToolRequestParams) -> types.CallToolResult:
+        try:
+            answer = await self.call(params.name, params.arguments or {})
+            text = encode(answer)
+            require(len(text) <= _MAX_ANSWER_BYTES, "the answer is too large for one message; ask for less")
+        except AutomorphError as error:
+            return types.CallToolResult(content=[types.TextContent(text=str(error))], is_error=True)
+        return types.CallToolResult(
+            content=[types.TextContent(text=text.decode())],
+            structured_content=answer if len(text) <= _MAX_DOUBLED_BYTES else None,
+        )
+
+
+@cache
+def _listing(tool: Tool) -> types.Tool:
+    schema = tool.schema["inputSchema"]
+    if tool.signed_input:
+        blob = {"type": "string", "x-payload-schema": tool.schema["inputBlobSchema"]}
+        required = [*schema["required"], *([] if tool.input_blob_optional else ["signed_blob"])]
+        schema = {**schema, "properties": {**schema["properties"], "signed_blob": blob}, "required": required}
+    return types.Tool(name=tool.name, description=tool.description, input_schema=schema)
