@@ -1,0 +1,199 @@
+"""Events as an iterator, async or blocking."""
+
+import asyncio
+import weakref
+from time import monotonic
+from typing import TYPE_CHECKING, Any, Self
+
+from automorph_sdk.client.async_client import AutomorphClient
+from automorph_sdk.errors import AutomorphError, ConnectionFailedError, ToolError
+from automorph_sdk.pubsub.event import Event
+from automorph_sdk.pubsub.handlers import Notice, call, call_blocking
+from automorph_sdk.pubsub.options import Status, StreamOptions
+from automorph_sdk.pubsub.subscription import Subscription
+
+if TYPE_CHECKING:
+    from automorph_sdk.client.sync_client import SyncAutomorphClient
+
+#: A consumer that never has to wait still lets other tasks run this often.
+_TURN_SECONDS = 0.005
+
+
+class _Stream:
+    """What both iterators decide. Each adds only the waiting."""
+
+    def __init__(self, client: AutomorphClient, options: StreamOptions) -> None:
+        self._subscription = Subscription(client, options)
+        self._backlog, self._on_error = self._subscription.backlog, options.on_error
+        self._deadline = 0.0
+        weakref.finalize(self, self._subscription.close)  # so that `break` ends a bare loop's socket
+
+    @property
+    def status(self) -> Status:
+        return self._subscription.status
+
+    def close(self) -> None:
+        """End the iteration, from any thread, without waiting. Events still queued are dropped."""
+        self._subscription.close()
+
+    def _has_news(self) -> bool:
+        return bool(self._backlog.items) or self._subscription.finished
+
+    def _take(self) -> Event | Notice | None:
+        """Return the next item, or None at the end. Call it only when there is news."""
+        while self._backlog.items:
+            item = self._backlog.take()
+            if not self._subscription.closed or type(item) is Notice:
+                return item
+        if self._subscription.fatal and not self._subscription.closed:
+            raise self._subscription.fatal
+        return None
+
+    def _take_notice(self) -> Notice | None:
+        if self._backlog.items and isinstance(notice := self._backlog.items[0][0], Notice):
+            self._backlog.take()
+            return notice
+        return None
+
+    def _entry_can_go_on(self) -> bool:
+        subscription, items = self._subscription, self._backlog.items
+        return subscription.confirmed or subscription.finished or bool(items and type(items[0][0]) is Notice)
+
+    def _is_confirmed(self) -> bool:
+        """Raise when there is no point in waiting for the confirmation any longer."""
+        subscription, failure = self._subscription, self._subscription.failure
+        if subscription.confirmed:
+            return True
+        if subscription.finished:
+            raise subscription.fatal or ConnectionFailedError("the stream is closed", code="closed")
+        if (failure and _is_refusal(failure)) or monotonic() >= self._deadline:
+            raise failure or ConnectionFailedError(
+                f"no subscription was confirmed in {subscription.client.options.timeout:g} s", code="timeout"
+            )
+        return False
+
+
+def _is_refusal(error: AutomorphError) -> bool:
+    lasting = error.code in ("tls", "redirect", "not_websocket") or error.status in (401, 403, 404)
+    return lasting or isinstance(error, ToolError)
+
+
+class EventStream(_Stream):
+    """An agent's verified events, for one consumer. `StreamOptions` describes the options.
+
+    `async with` waits until the server has confirmed the subscription. Cancelling a wait loses no event.
+    """
+
+    def __init__(self, client: AutomorphClient, **options: Any) -> None:
+        super().__init__(client, StreamOptions.from_keywords(options))
+        self._turn_ends = 0.0
+
+    def _start(self) -> None:
+        if not self._subscription.started:
+            self._subscription.start(asyncio.get_running_loop())
+
+    async def __aenter__(self) -> Self:
+        self._start()
+        self._deadline = monotonic() + self._subscription.client.options.timeout
+        try:
+            while not self._is_confirmed():
+                if notice := self._take_notice():
+                    await call(*notice, self._on_error)
+                else:
+                    await self._backlog.changed.until(self._entry_can_go_on, self._deadline - monotonic())
+            while notice := self._take_notice():
+                await call(*notice, self._on_error)
+        except BaseException:
+            self.close()
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    async def aclose(self) -> None:
+        """Close, and wait until the socket is gone."""
+        self.close()
+        await anext(self, None)
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Event:
+        while True:
+            if not self._backlog.items:
+                self._start()
+                await self._backlog.changed.until(self._has_news)
+            elif monotonic() > self._turn_ends:
+                await asyncio.sleep(0)
+                self._turn_ends = monotonic() + _TURN_SECONDS
+            item = self._take()
+            if type(item) is Event:
+                return item
+            if isinstance(item, Notice):
+                await call(*item, self._on_error)
+            elif self._subscription.finished and not self._backlog.items:
+                raise StopAsyncIteration
+
+
+class BlockingEventStream(_Stream):
+    """`EventStream` for `with` and `for`."""
+
+    def __init__(self, client: "SyncAutomorphClient | AutomorphClient", **options: Any) -> None:
+        self._sync_client = None if isinstance(client, AutomorphClient) else client
+        inner = client if isinstance(client, AutomorphClient) else client.async_client
+        super().__init__(inner, StreamOptions.from_keywords(options))
+
+    def _start(self) -> None:
+        if not self._subscription.started:
+            client = None if self._subscription.closed else self._sync_client
+            self._subscription.start(client.run(_running_loop()) if client else None)
+
+    def __enter__(self) -> Self:
+        self._start()
+        self._deadline = monotonic() + self._subscription.client.options.timeout
+        try:
+            while not self._is_confirmed():
+                if notice := self._take_notice():
+                    call_blocking(*notice, self._on_error)
+                else:
+                    self._backlog.changed.block_until(self._entry_can_go_on, self._deadline - monotonic())
+            while notice := self._take_notice():
+                call_blocking(*notice, self._on_error)
+        except BaseException:
+            self.close()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+        self.get()
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Event:
+        if (event := self.get()) is None:
+            raise StopIteration
+        return event
+
+    def get(self, timeout: float | None = None) -> Event | None:
+        """Return the next event, or None once the stream has ended or `timeout` seconds have passed."""
+        deadline = None if timeout is None else monotonic() + timeout
+        while True:
+            if not self._backlog.items:
+                self._start()
+                remaining = None if deadline is None else deadline - monotonic()
+                if not self._backlog.changed.block_until(self._has_news, remaining):
+                    return None
+            item = self._take()
+            if type(item) is Event:
+                return item
+            if isinstance(item, Notice):
+                call_blocking(*item, self._on_error)
+            elif self._subscription.finished and not self._backlog.items:
+                return None
+
+
+async def _running_loop() -> asyncio.AbstractEventLoop:
+    return asyncio.get_running_loop()
