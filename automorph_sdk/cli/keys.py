@@ -57,6 +57,7 @@ def restore(file: Path, profile: Profile) -> None:
     source = copy(profile)
     source.identity_path = file
     agent = source.load()
+    profile.reserve_key(agent.identity.private_key)  # refuses to displace an unfinished registration's key
     profile.save(agent)
     note(f"Profile {profile.name} is agent {agent.identity.agent_id}.")
 

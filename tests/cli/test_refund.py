@@ -115,3 +115,12 @@ def test_a_key_is_backed_up_restored_and_exported(automorph_sandbox, tmp_path):
     assert ec.PrivateKey.from_wif(wif).secret.hex() == identity.private_key
     assert {path.stat().st_mode & 0o777 for path in (backup, spending)} == {0o600}
     assert not any(key in run.stdout + run.stderr for run in runs for key in (wif, identity.private_key))
+
+
+def test_a_restore_never_displaces_a_key(automorph_sandbox):
+    fund_escrow(automorph_sandbox)
+    unfinished = Profile("unfinished")
+    key = unfinished.reserve_key()
+    run = automorph("keys", "restore", Profile().identity_path, "--profile", "unfinished", code=2)
+    assert "holds another key" in run.stderr
+    assert unfinished.reserve_key() == key
