@@ -9,6 +9,7 @@ from automorph_sdk.cli.output import clean, note, print_json
 from automorph_sdk.client.profile import Profile
 from automorph_sdk.errors import StoreError
 from automorph_sdk.guard import Guard
+from automorph_sdk.journal import Store
 
 
 @click.command("halt")
@@ -22,9 +23,10 @@ def command(reason: tuple[str, ...], run: str | None, status: bool, as_json: boo
 
     Marketplace reads and refunds go on.
     """
-    with Guard(store=profile.store) as guard:  # No policy is read, so a broken one cannot prevent a halt.
+    store = Store(profile.store)
+    is_new = store.path is not None and not store.path.exists()
+    with Guard(store=store) as guard:  # No policy is read, so a broken one cannot prevent a halt.
         if not status:
-            is_new = guard.store.path is not None and not guard.store.path.exists()
             guard.halt(run, reason=clean(" ".join(reason)))
             if is_new:
                 note("No agent has used this store yet. To halt another, give --profile or AUTOMORPH_STORE.")

@@ -51,6 +51,8 @@ def show(file: Path | None, as_json: bool, profile: Profile) -> None:
         with profile.open_guard() as guard:
             policy = guard.policy
             _name_source(guard, profile)
+    if policy:
+        _note_near_misses(policy)
     fields = policy and policy.model_dump(mode="json", exclude_none=True)
     if as_json:
         print_json(fields)
@@ -92,8 +94,8 @@ def check(
         decision = guard.check(tool or action, arguments, spend=spend)
         if not file:
             _name_source(guard, profile)
-    if not tool and (advice := did_you_mean(action, TOOLS)):
-        note(f"{action} is no marketplace tool{advice}")
+    if not tool:
+        _note_near_miss(action)
     if as_json:
         print_json(decision._asdict())
     else:
@@ -110,6 +112,7 @@ def check(
 def publish(file: Path | None, profile: Profile) -> None:
     """Put a policy in force for every process on the store, in place of its own."""
     policy = Policy.load(file or profile.policy_path)
+    _note_near_misses(policy)
     with Guard(store=profile.store) as guard:
         guard.publish(policy)
         note(f"Published version {policy.version} to {guard.store.name}. Publish again after each edit.")
@@ -122,6 +125,18 @@ def unpublish(profile: Profile) -> None:
     with Guard(store=profile.store) as guard:
         guard.unpublish()
     note("No policy is published now.")
+
+
+def _note_near_misses(policy: Policy) -> None:
+    """A misspelt name restricts nothing. It is no error, as it may be an action of the user's own."""
+    for name in (*policy.block, *policy.review):
+        if name.isidentifier() and name.casefold() not in TOOLS:
+            _note_near_miss(name)
+
+
+def _note_near_miss(name: str) -> None:
+    if advice := did_you_mean(name, TOOLS):
+        note(f"{name} is no marketplace tool{advice}")
 
 
 def _name_source(guard: Guard, profile: Profile) -> None:

@@ -44,7 +44,7 @@ def guarded(
                 raise
             except Exception as error:
                 reason = f"its {option} function raised {type(error).__name__}"
-                facts = {"action": name, "verdict": "block", "reasons": [reason], "code": "rule_error"}
+                facts = {"action": name, "effect": "block", "reasons": [reason], "code": "rule_error"}
                 recorder.note("decision", facts, context.current.get().run)
                 raise PolicyBlockError(f"{name} is blocked: {reason}: {error}", code="rule_error") from error
         for first in owner:

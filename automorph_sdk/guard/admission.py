@@ -37,7 +37,7 @@ class Admission:
         route: Mapping[str, str] | None = None,
     ) -> None:
         self._parts = parts
-        self._tables, self._recorder, self._controls, _ = parts
+        self._store, self._recorder, self._controls, _ = parts
         self._queue = queue
         self._keys = keys
         self._call = call
@@ -62,7 +62,8 @@ class Admission:
             raise
         return ticket
 
-    async def wait_async(self) -> AsyncTicket:
+    async def wait_async(self, *, may_batch: bool = True) -> AsyncTicket:
+        """A write that does not spend needs no commit of its own just after another's has succeeded."""
         import asyncio
 
         if self._is_exempt:
@@ -70,14 +71,22 @@ class Admission:
                 self._controls.is_stale
             ):  # Not on the store's thread, where a writer may be waiting for the lock.
                 await asyncio.to_thread(self._controls.refresh_if_possible)
-            if ticket := self._pass_exempt():
+            if ticket := self._pass_at_once():
                 return AsyncTicket(ticket)
-        store = self._recorder.journal.store
+        elif (
+            may_batch
+            and not self._call.spend
+            and self._controls.is_leased
+            and (ticket := self._pass_at_once())
+        ):
+            return AsyncTicket(ticket)
         try:
-            while not (ticket := await store.call(self._step)):  # noqa: ASYNC110 (another process answers)
+            while not (ticket := await self._store.call(self._step)):  # noqa: ASYNC110 (another process answers)
                 await asyncio.sleep(_POLL_SECONDS)
         except (Exception, asyncio.CancelledError):
-            await store.call(self._abandon)  # It runs after the step, which a cancellation does not stop.
+            await self._store.call(
+                self._abandon
+            )  # It runs after the step, which a cancellation does not stop.
             raise
         return AsyncTicket(ticket)
 
@@ -86,7 +95,7 @@ class Admission:
         self._controls.refresh()
         self._prepare()
         try:
-            with self._tables.transaction() as tx:
+            with self._store.transaction() as tx:
                 self._check_and_reserve(tx)
                 raise _Undo
         except GuardError as error:
@@ -103,7 +112,7 @@ class Admission:
             elif self._is_exempt:
                 if self._controls.is_stale:
                     self._controls.refresh_if_possible()
-                if ticket := self._pass_exempt():
+                if ticket := self._pass_at_once():
                     return ticket
             return self._attempt()
         except GuardError as error:
@@ -111,8 +120,8 @@ class Admission:
                 self._note_refusal(error)
             raise
 
-    def _pass_exempt(self) -> Ticket | None:
-        """Let a read or a refund through without waiting for the store, unless the policy objects."""
+    def _pass_at_once(self) -> Ticket | None:
+        """Let the call through with its intent queued for the journal, unless the policy objects."""
         self._decide()
         if self._decision.effect in ("review", "block"):
             return None
@@ -121,9 +130,9 @@ class Admission:
 
     def _attempt(self) -> Ticket | None:
         self._prepare()  # Rules can be slow on a large call, so they run before the store is locked.
-        call, run = self._call, self._context.run
+        call, run, began = self._call, self._context.run, time.monotonic()
         try:
-            with self._tables.transaction(durable=call.spend is not None) as tx:
+            with self._store.transaction(durable=call.spend is not None) as tx:
                 self._check_and_reserve(tx)
                 facts = self._facts()
                 if self._decision.effect == "review":
@@ -133,6 +142,7 @@ class Admission:
         except _Undo:
             self._ask()
             return None
+        self._controls.renew_lease(began)
         if self._approval and self._decision.effect != "review":  # A new policy has made it needless.
             self._withdraw(self._approval)
         return self._issue()
@@ -140,7 +150,7 @@ class Admission:
     def _prepare(self) -> None:
         spend = self._call.spend
         if spend and spend.stage in ("funding", "release"):
-            self._call = self._call._replace(spend=with_known_amount(self._tables, spend))
+            self._call = self._call._replace(spend=with_known_amount(self._store, spend))
         self._decide()
 
     def _decide(self) -> None:
@@ -230,7 +240,7 @@ class Admission:
             "call": self._id,
             "action": call.action,
             "arguments": "[withheld]" if decision.code == "private_key" else call.arguments,
-            "verdict": decision.effect,
+            "effect": decision.effect,
             "risk": decision.risk,
         }
         if decision.effect != "allow":

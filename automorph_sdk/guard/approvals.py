@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 from automorph_sdk.errors import ApprovalDeniedError, InvalidArgumentsError
 from automorph_sdk.guard.call import new_id
 from automorph_sdk.guard.recorder import Recorder
-from automorph_sdk.guard.tables import Tables
+from automorph_sdk.journal import Store
 
 MAX_PENDING = 10_000
 
@@ -57,8 +57,8 @@ class Statistics(NamedTuple):
 
 
 class Approvals:
-    def __init__(self, tables: Tables, recorder: Recorder) -> None:
-        self._tables = tables
+    def __init__(self, store: Store, recorder: Recorder) -> None:
+        self._store = store
         self._recorder = recorder
 
     def pending(self) -> list[Approval]:
@@ -89,7 +89,7 @@ class Approvals:
     def statistics(self) -> Statistics:
         counts = dict.fromkeys(Statistics._fields[:-1], 0)
         answered, waited = 0, 0.0
-        for status, count, lapsed, answers, wait in self._tables.query(
+        for status, count, lapsed, answers, wait in self._store.query(
             "SELECT status, COUNT(*), SUM(CASE WHEN expires <= ? THEN 1 ELSE 0 END), COUNT(decided), "
             "SUM(decided - requested) FROM guard_approvals GROUP BY status",
             (time.time(),),
@@ -101,7 +101,7 @@ class Approvals:
         return Statistics(**counts, mean_wait_seconds=waited / answered if answered else None)
 
     def _answer(self, approval_id: str, answer: Status, by: str | None, note: str | None) -> Approval:
-        with self._tables.transaction(durable=True) as tx:
+        with self._store.transaction(durable=True) as tx:
             approval, now = self.get(approval_id), time.time()
             if approval.status == answer or approval.status not in _LIVE:
                 raise InvalidArgumentsError(
@@ -130,7 +130,7 @@ class Approvals:
     def _select(self, clauses: str, *params: object) -> list[Approval]:
         columns = "id, status, request, requested, expires, decided, decided_by, note"
         found = []
-        for approval_id, status, text, *times in self._tables.query(
+        for approval_id, status, text, *times in self._store.query(
             f"SELECT {columns} FROM guard_approvals {clauses}", params
         ):
             request = json.loads(text)
@@ -155,7 +155,7 @@ class Queue(Approvals):
         secret: tuple[str, ...],
     ) -> Approval:
         approval_id, now = new_id(), time.time()
-        with self._tables.transaction() as tx:
+        with self._store.transaction() as tx:
             if existing := self.find(fingerprint):
                 return existing
             [(waiting,)] = tx.query(
@@ -178,13 +178,13 @@ class Queue(Approvals):
 
     def status_of(self, approval_id: str) -> Status:
         """Cheaper than `get`, which reads the arguments."""
-        [(status, expires)] = self._tables.query(
+        [(status, expires)] = self._store.query(
             "SELECT status, expires FROM guard_approvals WHERE id = ?", (approval_id,)
         )
         return _as_of_now(status, expires)
 
     def end(self, approval_id: str, status: Status) -> None:
-        with self._tables.transaction() as tx:
+        with self._store.transaction() as tx:
             live = "id = ? AND status IN ('pending', 'approved')"
             lapsed = status == "withdrawn" and self.status_of(approval_id) == "expired"
             tx.execute(

@@ -11,7 +11,7 @@ from automorph_sdk.guard.call import Stage, job_id, new_id, payment, whole_amoun
 from automorph_sdk.guard.controls import Controls
 from automorph_sdk.guard.ledger import MAIN, Account, Ledger, rows_where
 from automorph_sdk.guard.recorder import Recorder
-from automorph_sdk.guard.tables import Tables
+from automorph_sdk.journal import Store
 
 if TYPE_CHECKING:
     from automorph_sdk.guard.policy import Budget
@@ -43,8 +43,8 @@ class Reservation(NamedTuple):
 
 
 class Budgets:
-    def __init__(self, tables: Tables, recorder: Recorder, controls: Controls) -> None:
-        self._tables = tables
+    def __init__(self, store: Store, recorder: Recorder, controls: Controls) -> None:
+        self._store = store
         self._recorder = recorder
         self._controls = controls
 
@@ -55,7 +55,7 @@ class Budgets:
             self._controls.rulebook.budgets if scope == MAIN else {budget.unit: budget for budget in limits}
         )
         lines = []
-        with self._tables.transaction() as tx:  # An account and its rows must be read at one moment.
+        with self._store.transaction() as tx:  # An account and its rows must be read at one moment.
             used = tx.query("SELECT unit FROM guard_accounts WHERE scope = ?", (scope,))
             for unit in sorted({*budgets, *(unit for (unit,) in used)}):
                 account, budget = Account(tx, scope, unit, time.time()), budgets.get(unit)
@@ -76,14 +76,14 @@ class Budgets:
         start, width = time.time() - hours * 3600, hours * 3600 / buckets
         sums = [0] * buckets
         recent = "SELECT at, amount FROM guard_spends WHERE scope = ? AND unit = ? AND at > ?"
-        for at, amount in self._tables.query(recent, (scope, payment((0, unit)).unit, start)):
+        for at, amount in self._store.query(recent, (scope, payment((0, unit)).unit, start)):
             sums[min(int((at - start) / width), buckets - 1)] += int(amount)
         return [(start + index * width, amount) for index, amount in enumerate(sums)]
 
     def reservations(self, run: str | None = None) -> list[Reservation]:
         return [
             Reservation(row.id, row.action, row.stage, row.amount, row.unit, row.job, row.run, row.at)
-            for row in rows_where(self._tables, "is_open = 1")
+            for row in rows_where(self._store, "is_open = 1")
             if row.scope == MAIN and run in (None, row.run)
         ]
 
@@ -102,7 +102,7 @@ class Budgets:
         spend = payment((amount, unit), job)._replace(stage="request")
         self._controls.refresh()
         with self._correcting("hold", **spend._asdict()) as ledger:
-            if rows_where(self._tables, "job = ?", spend.job):
+            if rows_where(self._store, "job = ?", spend.job):
                 raise InvalidArgumentsError(f"the job {job} is counted already", code="job_known")
             scopes = {MAIN: self._controls.rulebook.budgets, **context.current.get().budgets}
             ledger.reserve(new_id(), "hold", context.current.get().run, spend, scopes)
@@ -122,7 +122,7 @@ class Budgets:
                 ledger.refund(new_id(), str(job_id(job)), whole_amount(refunded))
 
     def _open(self, reservation: str) -> str:
-        if not (rows := rows_where(self._tables, "id = ? AND is_open = 1", reservation.strip().lower())):
+        if not (rows := rows_where(self._store, "id = ? AND is_open = 1", reservation.strip().lower())):
             raise InvalidArgumentsError(
                 f"there is no open reservation {reservation!r}",
                 code="not_found",
@@ -132,6 +132,6 @@ class Budgets:
 
     @contextmanager
     def _correcting(self, change: str, **facts: object) -> Iterator[Ledger]:
-        with self._tables.transaction(durable=True) as tx:
+        with self._store.transaction(durable=True) as tx:
             yield Ledger(tx)
             self._recorder.write("budget", {"change": change, **facts}, context.current.get().run)

@@ -35,14 +35,13 @@ class Spend(NamedTuple):
 
 
 class Call(NamedTuple):
-    """One thing that an agent wants to do. `at` is in Unix seconds, and None means now."""
+    """One thing that an agent wants to do."""
 
     action: str
     arguments: Mapping[str, Any]
     spend: Spend | None = None
     writes: bool = True
     refunds: bool = False
-    at: float | None = None
 
 
 class Decision(NamedTuple):

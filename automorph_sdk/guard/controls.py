@@ -11,13 +11,15 @@ from automorph_sdk.guard.call import Check
 from automorph_sdk.guard.recorder import Recorder, warn
 from automorph_sdk.guard.rulebook import Rulebook
 from automorph_sdk.guard.runs import lineage
-from automorph_sdk.guard.tables import Tables
+from automorph_sdk.journal import Store
 
 if TYPE_CHECKING:
     from automorph_sdk.guard.policy import Policy
 
 _FORMAT = 1
 _EVERYTHING = ""
+#: How long one commit that found no halt vouches for the calls after it.
+_LEASE_SECONDS = 0.01
 
 
 class Halt(NamedTuple):
@@ -32,9 +34,9 @@ class Controls:
     """A copy of the shared state. Each change raises a revision, so one small read checks the copy."""
 
     def __init__(
-        self, tables: Tables, recorder: Recorder, policy: "Policy | None", checks: Iterable[Check]
+        self, store: Store, recorder: Recorder, policy: "Policy | None", checks: Iterable[Check]
     ) -> None:
-        self._tables = tables
+        self._store = store
         self._recorder = recorder
         self._checks = tuple(checks)
         self._own = self.rulebook = Rulebook(policy, self._checks)
@@ -42,7 +44,7 @@ class Controls:
         self._halts: dict[str | None, Halt] = {}
         self._published: str | None = None
         self._swapping = threading.Lock()
-        self._fresh_until = 0.0
+        self._fresh_until = self._leased_until = 0.0
 
     @property
     def is_published(self) -> bool:
@@ -52,16 +54,28 @@ class Controls:
     def is_stale(self) -> bool:
         return time.monotonic() > self._fresh_until
 
+    @property
+    def is_leased(self) -> bool:
+        return time.monotonic() < self._leased_until
+
+    def renew_lease(self, since: float) -> None:
+        """A transaction that began at `since` has refreshed this copy and committed."""
+        self._leased_until = 0 if self._halts else since + _LEASE_SECONDS
+
     def refresh(self) -> None:
-        [(revision,)] = self._tables.query("SELECT revision FROM guard_controls")
-        if revision != self._revision:
-            [(published,)] = self._tables.query("SELECT policy FROM guard_controls")
+        while True:
+            known = self._revision
+            [(revision,)] = self._store.query("SELECT revision FROM guard_controls")
+            if revision == known:
+                break
+            [(published,)] = self._store.query("SELECT policy FROM guard_controls")
             halts = {halt.run: halt for halt in self.halts()}
             with self._swapping:
-                rulebook = self.rulebook if published == self._published else self._rulebook_for(published)
-                self._halts, self._published, self.rulebook = halts, published, rulebook
-                self._recorder.redact = rulebook.redact
-                self._revision = revision
+                if self._revision == known:  # Else another thread may have read a later state meanwhile.
+                    if published != self._published:
+                        self.rulebook = self._rulebook_for(published)
+                        self._recorder.redact = self.rulebook.redact
+                    self._halts, self._published, self._revision = halts, published, revision
         self._fresh_until = time.monotonic() + 0.25
 
     def refresh_if_possible(self) -> None:
@@ -100,7 +114,7 @@ class Controls:
                 raise HaltedError(f"{message} ({halt.reason})" if halt.reason else message, hint=hint)
 
     def halts(self) -> list[Halt]:
-        rows = self._tables.query("SELECT run, reason, at FROM guard_halts ORDER BY at")
+        rows = self._store.query("SELECT run, reason, at FROM guard_halts ORDER BY at")
         return [Halt(run or None, reason, at) for run, reason, at in rows]
 
     def halt(self, run: str | None, reason: str) -> None:
@@ -111,9 +125,10 @@ class Controls:
         )
         # After the commit, so that a damaged journal cannot keep anyone from halting.
         self._recorder.note("halt", {"run": run, "reason": reason})
+        time.sleep(_LEASE_SECONDS)  # Once this returns, no process admits another write.
 
     def resume(self, run: str | None) -> bool:
-        with self._tables.transaction():
+        with self._store.transaction():
             if lifted := self._change("DELETE FROM guard_halts WHERE run = ?", (run or _EVERYTHING,)):
                 self._recorder.write("resume", {"run": run})
         return lifted
@@ -124,12 +139,12 @@ class Controls:
             "digest": policy.digest,
             "policy": policy.model_dump(mode="json"),
         }
-        with self._tables.transaction():
+        with self._store.transaction():
             self._change("UPDATE guard_controls SET policy = ?", (content and json.dumps(content),))
             self._recorder.write("policy_published" if policy else "policy_unpublished", content or {})
         self.refresh()
 
     def _change(self, sql: str, params: tuple[object, ...]) -> bool:
-        with self._tables.transaction(durable=True) as tx:
+        with self._store.transaction(durable=True) as tx:
             tx.execute("UPDATE guard_controls SET revision = revision + 1")
             return tx.execute(sql, params) > 0

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 from automorph_sdk.errors import InvalidArgumentsError, StoreError
-from automorph_sdk.guard import context, runs
+from automorph_sdk.guard import context, runs, tables
 from automorph_sdk.guard.admission import Admission
 from automorph_sdk.guard.approvals import Approvals, Queue
 from automorph_sdk.guard.budgets import Budgets
@@ -16,7 +16,6 @@ from automorph_sdk.guard.keys import KeyWatch
 from automorph_sdk.guard.marketplace import spend_of
 from automorph_sdk.guard.recorder import Recorder, Subscriber, warn
 from automorph_sdk.guard.runs import Run, RunInfo
-from automorph_sdk.guard.tables import Tables
 from automorph_sdk.guard.ticket import AsyncTicket, Parts, Ticket
 from automorph_sdk.journal import Journal, Store
 from automorph_sdk.journal.files import home_directory
@@ -46,16 +45,16 @@ class Guard:
     ) -> None:
         self.journal = Journal(_profile_store() if store is None else store)
         self.store = self.journal.store
-        tables = Tables(self.store)
+        self.store.declare("guard", *tables.VERSIONS)
         self._recorder = Recorder(
             self.journal, tuple(_as_policy(policy).redact) if policy is not None else ()
         )
-        self._controls = Controls(tables, self._recorder, policy, checks)
-        self._queue = Queue(tables, self._recorder)
+        self._controls = Controls(self.store, self._recorder, policy, checks)
+        self._queue = Queue(self.store, self._recorder)
         self._keys = KeyWatch()
         self.approvals: Approvals = self._queue
-        self.budgets = Budgets(tables, self._recorder, self._controls)
-        self._parts = Parts(tables, self._recorder, self._controls, self.budgets)
+        self.budgets = Budgets(self.store, self._recorder, self._controls)
+        self._parts = Parts(self.store, self._recorder, self._controls, self.budgets)
 
     def __enter__(self) -> Self:
         return self
@@ -126,7 +125,8 @@ class Guard:
         """Return leave to sign and send one marketplace call, or raise."""
         if private_key is not None:
             self.protect_key(private_key)
-        return await self._admission(_tool_call(tool, arguments), tool.secret_fields, tool.spend).wait_async()
+        admission = self._admission(_tool_call(tool, arguments), tool.secret_fields, tool.spend)
+        return await admission.wait_async(may_batch=not tool.moves_money)
 
     def check(
         self, action: "str | Tool", arguments: Mapping[str, Any] | None = None, *, spend: Money | None = None

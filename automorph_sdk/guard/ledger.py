@@ -12,8 +12,7 @@ from typing import NamedTuple
 from automorph_sdk.errors import PolicyBlockError
 from automorph_sdk.guard.call import Spend, Stage
 from automorph_sdk.guard.context import Limits
-from automorph_sdk.guard.tables import Tables
-from automorph_sdk.journal import Transaction
+from automorph_sdk.journal import Store, Transaction
 
 MAIN = ""
 DAY = 86_400
@@ -40,7 +39,7 @@ class Row(NamedTuple):
 class Account:
     """Running sums, so that checking a budget costs the same however many spends are stored."""
 
-    def __init__(self, source: Tables | Transaction, scope: str, unit: str, now: float) -> None:
+    def __init__(self, source: Store | Transaction, scope: str, unit: str, now: float) -> None:
         found = source.query(
             "SELECT total, day, day_after FROM guard_accounts WHERE scope = ? AND unit = ?", (scope, unit)
         )
@@ -52,7 +51,7 @@ class Account:
         self.day -= sum(int(amount) for (amount,) in source.query(aged, (scope, unit, after, self.day_after)))
 
 
-def rows_where(source: Tables | Transaction, condition: str, *params: object) -> list[Row]:
+def rows_where(source: Store | Transaction, condition: str, *params: object) -> list[Row]:
     found = source.query(
         f"SELECT {', '.join(Row._fields)} FROM guard_spends WHERE {condition} ORDER BY at", params
     )
@@ -62,9 +61,9 @@ def rows_where(source: Tables | Transaction, condition: str, *params: object) ->
     ]
 
 
-def with_known_amount(tables: Tables, spend: Spend) -> Spend:
+def with_known_amount(store: Store, spend: Spend) -> Spend:
     """Fill in what a job is worth: what was paid for it or, before any payment, its hold."""
-    rows = rows_where(tables, "job = ? AND scope = ?", spend.job, MAIN)
+    rows = rows_where(store, "job = ? AND scope = ?", spend.job, MAIN)
     if not rows:
         return spend
     unit = max(rows, key=lambda row: (row.amount > 0, row.stage != "request")).unit

@@ -32,9 +32,19 @@ def _as_list(value: object) -> object:
     return value if isinstance(value, list | tuple | set | frozenset) else [value]
 
 
+def _limit(value: object) -> int:
+    if isinstance(value, float):  # 200.000 may mean two hundred thousand, and 1.0 a whole coin.
+        raise ValueError(
+            f"write a whole number of base units with no decimal point, such as 200_000, not {value}"
+        )
+    return whole_amount(value)
+
+
 def _one_name(value: object) -> object:
     if isinstance(value, str) and "," in value:
         raise ValueError(f"{value!r} holds a comma; write each name in its own quotes")
+    if isinstance(value, str) and not value.strip().isprintable():
+        raise ValueError(f"{value!r} holds an invisible character")
     return value
 
 
@@ -43,7 +53,7 @@ if TYPE_CHECKING:
 else:
     Many = Annotated[tuple[T, ...], BeforeValidator(_as_list)]
 Name = Annotated[str, StringConstraints(min_length=1), BeforeValidator(_one_name)]
-Amount = Annotated[int, BeforeValidator(whole_amount)]
+Amount = Annotated[int, BeforeValidator(_limit)]
 Unit = Annotated[str, BeforeValidator(unit_name)]
 Outcome = Annotated[Effect, BeforeValidator(lowered)]
 

@@ -3,11 +3,11 @@
 import re
 
 _EMAIL = re.compile(r"@(?<=[\w.+-]@)(?:[a-zA-Z0-9-]{1,63}\.){1,8}[a-zA-Z]{2,24}\b")
-_DIGITS = re.compile(r"\d\d")
+_LONG_NUMBER = re.compile(r"[0-9](?:[ .()-]{0,2}[0-9]){7}")
 _NUMBERS = re.compile(
     r"""(?<![\w.+-])(?:
       (?P<ssn>(?!000|666|9)\d{3}-(?!00)\d{2}-(?!0000)\d{4})
-    | (?P<card>[2-6]\d{3}(?:[ -]?\d){9,15})
+    | (?P<card>[2-6]\d{3}(?:\d{9,15} | (?:[ -]\d{4}){3} | [ -]\d{6}[ -]\d{4,5}))
     | (?P<phone>\+\d(?:[ .()-]{0,2}\d){7,14} | (?:\(\d{3}\)[ ]?|\d{3}[ .-])\d{3}[ .-]\d{4})
     | (?P<iban>[A-Z]{2}\d{2}(?:[ ]?[A-Z0-9]{4}){2,7}(?:[ ]?[A-Z0-9]{1,3})?)
     )(?![\w-])""",
@@ -23,9 +23,9 @@ _NAMES = {
 
 def find_personal_data(text: str) -> str | None:
     """Name the first kind of personal data in `text`, never the data itself."""
-    if _EMAIL.search(text):
+    if "@" in text and _EMAIL.search(text):
         return "an email address"
-    if _DIGITS.search(text):
+    if len(text) > 8 and _LONG_NUMBER.search(text):
         for match in _NUMBERS.finditer(text):
             kind = str(match.lastgroup)
             compact = match[0].replace(" ", "").replace("-", "")

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import tomllib
 from pathlib import Path
 from typing import Annotated, Self
@@ -64,7 +65,11 @@ class Policy(Model):
         try:
             fields = tomllib.loads(text)
         except (ValueError, RecursionError) as error:
-            raise bad_policy(f"{source} is not valid TOML: {error}") from error
+            place = re.search(r"at line (\d+)", str(error))
+            line = (
+                text.split("\n")[int(place[1]) - 1] if place else ""
+            )  # Its repr shows invisible characters.
+            raise bad_policy(f"{source} is not valid TOML: {error}{line and f': {line!r:.100}'}") from error
         return cls.from_dict(fields, source=source)
 
     @classmethod

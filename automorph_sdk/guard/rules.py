@@ -4,6 +4,7 @@ import re
 import time as clock
 from collections.abc import Callable, Mapping
 from datetime import datetime, time
+from functools import lru_cache
 from typing import Annotated, Any, ClassVar, Literal, Self
 from zoneinfo import ZoneInfo, available_timezones
 
@@ -180,8 +181,9 @@ class BusinessHours(Rule):
         days = {_DAYS.index(day) for day in self.days}
         reason = f"it is outside business hours in {self.timezone}"
 
-        def trigger(call: Call) -> str | None:
-            local = datetime.fromtimestamp(clock.time() if call.at is None else call.at, zone)
+        @lru_cache(maxsize=1)
+        def objection_at(second: int) -> str | None:
+            local = datetime.fromtimestamp(second, zone)
             now, day = local.time(), local.weekday()
             if start < end:
                 is_open = start <= now < end and day in days
@@ -189,7 +191,7 @@ class BusinessHours(Rule):
                 is_open = (now >= start and day in days) or (now < end and (day - 1) % 7 in days)
             return None if is_open else reason
 
-        return trigger
+        return lambda call: objection_at(int(clock.time()))
 
 
 class PersonalData(Rule):

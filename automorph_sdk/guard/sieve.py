@@ -41,7 +41,9 @@ class Sieve:
         self._pattern: re.Pattern[str] | None = compile_patterns(patterns) if patterns else None
 
     def collect(self, argument: object, suspects: list[int]) -> None:
-        for value in values_at(argument, self._below_top):
+        is_plain = type(argument) is str and not self._below_top
+        values = [argument] if is_plain else values_at(argument, self._below_top)
+        for value in values:
             suspects += self._others
             if self._floors or self._ceilings:
                 number = as_number(value, self._path)

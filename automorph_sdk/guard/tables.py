@@ -1,9 +1,4 @@
-"""The guard's tables, made on first use."""
-
-from collections.abc import Sequence
-from typing import Any
-
-from automorph_sdk.journal import Store, Transaction
+"""The guard's tables. A later version is a further script in `VERSIONS`."""
 
 # Amounts are text because ten ether, in wei, is past 64 bits.
 _VERSION_1 = """
@@ -29,22 +24,4 @@ CREATE INDEX guard_approvals_by_call ON guard_approvals (fingerprint, expires);
 CREATE INDEX guard_approvals_by_status ON guard_approvals (status, expires);
 CREATE INDEX guard_approvals_by_time ON guard_approvals (requested)
 """
-
-
-class Tables:
-    def __init__(self, store: Store) -> None:
-        self._store = store
-        self._declared = False
-
-    def _ready(self) -> Store:
-        if not self._declared:
-            self._store.declare("guard", _VERSION_1)
-            self._declared = True
-        return self._store
-
-    def transaction(self, *, durable: bool = False) -> Transaction:
-        return self._ready().transaction(durable=durable)
-
-    def query(self, sql: str, params: Sequence[object] = ()) -> list[tuple[Any, ...]]:
-        """Inside a transaction, this sees what the transaction has written."""
-        return self._ready().query(sql, params)
+VERSIONS = (_VERSION_1,)

@@ -19,7 +19,7 @@ from automorph_sdk.guard.controls import Controls
 from automorph_sdk.guard.ledger import MAIN, Ledger
 from automorph_sdk.guard.marketplace import Report, read_answer
 from automorph_sdk.guard.recorder import Recorder, warn
-from automorph_sdk.guard.tables import Tables
+from automorph_sdk.journal import Store
 
 _DID_NOT_RUN = (ConnectionFailedError, InvalidArgumentsError, ServerKeyError, ToolError, GuardError)
 
@@ -27,7 +27,7 @@ _DID_NOT_RUN = (ConnectionFailedError, InvalidArgumentsError, ServerKeyError, To
 class Parts(NamedTuple):
     """What a call needs of its guard."""
 
-    tables: Tables
+    store: Store
     recorder: Recorder
     controls: Controls
     budgets: Budgets
@@ -96,10 +96,10 @@ class Ticket:
         if self._reported:
             return
         self._reported = True
-        tables, recorder, _, _ = self._parts
+        store, recorder, _, _ = self._parts
         if account and self.call.spend:
             try:
-                with tables.transaction() as tx:
+                with store.transaction() as tx:
                     cost_more = account(Ledger(tx))
                 if cost_more:
                     self._alert_if_overspent()
@@ -160,6 +160,6 @@ class AsyncTicket:
 
     async def _do(self, report: Callable[..., None], *arguments: object) -> None:
         if self.call.spend:
-            await self._ticket._parts.recorder.journal.store.call(report, *arguments)
+            await self._ticket._parts.store.call(report, *arguments)
         else:
             report(*arguments)

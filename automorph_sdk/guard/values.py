@@ -1,6 +1,6 @@
 """Reading a call's arguments, which may be any Python values."""
 
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from numbers import Number
 from typing import Any
 
@@ -21,29 +21,41 @@ def fields_of(value: object) -> Mapping[Any, Any]:
 
 def values_at(value: object, path: Sequence[str]) -> list[Any]:
     """Every value that `path` leads to. A list stands for its items, and null for nothing."""
-    if value is None:
-        return []
+    while path and type(value) is dict:
+        value, path = value.get(path[0]), path[1:]
     if type(value) in _SCALARS:
         return [] if path else [value]
+    if value is None:
+        return []
     if isinstance(value, _SEQUENCES) and not (path and hasattr(value, "_fields")):
         return [found for item in value for found in values_at(item, path)]
     return values_at(fields_of(value).get(path[0]), path[1:]) if path else [value]
 
 
-def named_leaves(value: object, name: str = "", keep: Container[str] = ()) -> Iterator[tuple[str, Any]]:
+def named_leaves(arguments: Mapping[str, Any], keep: Container[str] = ()) -> list[tuple[str, Any]]:
     """Every value at any depth, with its field's name. A field in `keep` lends its name to all below it."""
-    if value is None:
-        return
-    if type(value) in _SCALARS:
-        yield name, value
-    elif isinstance(value, _SEQUENCES) and not hasattr(value, "_fields"):
+    leaves: list[tuple[str, Any]] = []
+    _gather(arguments, "", keep, leaves)
+    return leaves
+
+
+def _gather(value: Any, name: str, keep: Container[str], leaves: list[tuple[str, Any]]) -> None:
+    kind = type(value)
+    if kind is list or (kind is not dict and isinstance(value, _SEQUENCES) and not hasattr(value, "_fields")):
         for item in value:
-            yield from named_leaves(item, name, keep)
-    elif isinstance(value, Mapping) or is_record(value):
-        for key, item in fields_of(value).items():
-            yield from named_leaves(item, name if name.casefold() in keep else str(key), keep)
-    else:
-        yield name, value
+            if type(item) in _SCALARS:
+                leaves.append((name, item))
+            else:
+                _gather(item, name, keep, leaves)
+    elif kind is dict or isinstance(value, Mapping) or is_record(value):
+        is_kept = name.casefold() in keep
+        for key, item in (value if kind is dict else fields_of(value)).items():
+            if type(item) in _SCALARS:
+                leaves.append((name if is_kept else str(key), item))
+            else:
+                _gather(item, name if is_kept else str(key), keep, leaves)
+    elif value is not None:
+        leaves.append((name, value))
 
 
 def is_record(value: object) -> bool:
