@@ -32,16 +32,17 @@ class Checkpoint(NamedTuple):
         """Read what `to_json` wrote, which is also the last line of an export."""
         try:
             fields = orjson.loads(text)
-            if fields["format"] != FORMAT:
-                raise InvalidArgumentsError(
-                    f"the checkpoint's format is {fields['format']!r:.40}, and this release reads {FORMAT}",
-                    code="newer_format",
-                    hint="Upgrade the SDK.",
-                )
-            checkpoint = cls(*(fields[name] for name in cls._fields))
-        except (orjson.JSONDecodeError, LookupError, TypeError) as error:
+            found, checkpoint = fields["format"], cls(*map(fields.get, cls._fields))
+        except (ValueError, LookupError, TypeError) as error:
             raise InvalidArgumentsError("that is not a journal checkpoint", code="malformed") from error
-        if list(map(type, checkpoint)) != [int, str, str, str, str] or not 0 <= checkpoint.position < 2**63:
+        if isinstance(found, str) and found != FORMAT:
+            raise InvalidArgumentsError(
+                f"the checkpoint's format is {found!r:.40}, and this release reads {FORMAT}",
+                code="newer_format",
+                hint="Upgrade the SDK.",
+            )
+        types = list(map(type, (found, *checkpoint)))
+        if types != [str, int, str, str, str, str] or not 0 <= checkpoint.position < 2**63:
             raise InvalidArgumentsError("that is not a journal checkpoint", code="malformed")
         return checkpoint
 

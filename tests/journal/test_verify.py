@@ -48,6 +48,7 @@ CASES = {
     ),
     "checkpoint annotated": ([*LINES[:5], LINES[5][:-1] + b',"paid":true}'], "bad_signature", 6),
     "newer format": ([*LINES[:5], LINES[5].replace(b"journal/1", b"journal/2")], "newer_format", 6),
+    "deep format": ([LINES[5][:-1] + b',"format":%b%b}' % (b"[" * 1020, b"]" * 1020)], "malformed", 1),
     "another key": (signed(FORGED, SigningKey()), "untrusted_key", None),
     "another file": ([b"name,amount", b"a,1"], "malformed", 1),
 }
