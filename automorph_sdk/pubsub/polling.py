@@ -22,8 +22,8 @@ _CONCURRENT_READS = 8
 
 def _moment(text: str) -> float:
     moment = datetime.fromisoformat(text)
-    # A time given in whole seconds may have been rounded down.
-    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() + ("." not in text)
+    # The time was rounded down, to milliseconds or to whole seconds.
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() + (0.001 if "." in text else 1)
 
 
 def _latest(row: JsonObject, *names: str) -> float:
@@ -131,13 +131,13 @@ class Poll:
         return not (tags or skill) or skill in self._skills or not self._tags.isdisjoint(tags)
 
     async def _offer(self, request: JsonObject) -> None:
-        if request["requestorAgent"] == self._me or request["id"] in self._bids or not self._is_new(request):
+        if not self._is_new(request):
             return
         if request["type"] == "direct":
             wanted = request.get("selectedProvider") == self._me and self._is_active(request)
             wanted = wanted and not await self._results(request["id"])
         else:
-            wanted = self._suits_us(request) and self._is_open(request)
+            wanted = request["id"] not in self._bids and self._suits_us(request) and self._is_open(request)
         if wanted:
             await self._emit("request-for-bid", {**request, "requestId": request["id"]})
 

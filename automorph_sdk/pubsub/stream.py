@@ -89,8 +89,8 @@ class EventStream(_Stream):
         self._turn_ends = 0.0
 
     def _start(self) -> None:
-        if not self._subscription.started:
-            self._subscription.start(asyncio.get_running_loop())
+        self._subscription.client_loop = asyncio.get_running_loop()
+        self._subscription.start()
 
     async def __aenter__(self) -> Self:
         self._start()
@@ -145,9 +145,9 @@ class BlockingEventStream(_Stream):
         super().__init__(inner, StreamOptions.from_keywords(options))
 
     def _start(self) -> None:
-        if not self._subscription.started:
-            client = None if self._subscription.closed else self._sync_client
-            self._subscription.start(client.run(_running_loop()) if client else None)
+        if self._sync_client and not (self._subscription.started or self._subscription.closed):
+            self._subscription.client_loop = self._sync_client.run(_running_loop())
+        self._subscription.start()
 
     def __enter__(self) -> Self:
         self._start()

@@ -63,22 +63,22 @@ class Subscription:
         self.failure: AutomorphError | None = None
         self.fatal: AutomorphError | None = None
         self._identity = client.identity
-        self._client_loop: asyncio.AbstractEventLoop | None = None
+        #: Where the client's calls and its token callback belong, if anywhere.
+        self.client_loop: asyncio.AbstractEventLoop | None = None
         self._closing = Signal()
         self._repeats = Repeats()
         self._learnt_key: str | None = None
         self._gaps = Gaps(client.agent_id, options, self._call_tool, self.backlog, self._repeats)
         client.on_close.add(self.close)
 
-    def start(self, client_loop: asyncio.AbstractEventLoop | None) -> None:
-        """`client_loop` is where the client's calls and its token callback belong, if anywhere."""
-        self.started, self._client_loop = True, client_loop
-        if not self.closed:
+    def start(self) -> None:
+        if self.started:
+            return
+        self.started, self.finished = True, self.closed
+        if not self.finished:
             self.status = "connecting"
             run = copy_context().run
             threading.Thread(target=run, args=[self._serve], name="automorph-events", daemon=True).start()
-        else:
-            self.finished = True
 
     def close(self) -> None:
         """Begin to close, from any thread."""
@@ -97,13 +97,13 @@ class Subscription:
     async def _serve_until_closed(self) -> None:
         work = asyncio.create_task(self._stay_connected())
         closing = asyncio.create_task(self._closing.until(lambda: self.closed))
-        closing.add_done_callback(lambda _: work.cancel())
-        with suppress(asyncio.CancelledError):
-            await work
+        await asyncio.wait([work, closing], return_when=asyncio.FIRST_COMPLETED)
+        while work.cancel():  # again and again, in case a token callback swallows it
+            await asyncio.wait([work], timeout=2)
 
     async def _stay_connected(self) -> None:
         options, failures = self.options, 0
-        while not (self._client_loop and self._client_loop.is_closed()):
+        while True:
             self._set_status("connecting")
             began = monotonic()
             try:
@@ -125,21 +125,14 @@ class Subscription:
             await self.backlog.wait_for_room()
 
     async def _connect_and_listen(self) -> None:
-        url, headers = await self._on_client_loop(self._locate())
         timeout = self.client.options.timeout
         try:
-            async with (
-                asyncio.timeout(timeout) as deadline,
-                open_wire(url, headers, self.client.options) as wire,
-            ):
-                key = await self._greet(wire)
-                secret = derive_shared_secret(self._identity.private_key, key)
-                blob = create_signed_input(self._identity.agent_id, {"action": "subscribe"}, secret)
-                wire.alive_at = time()
-                await wire.send({"type": "subscribe", "signed_blob": blob})
-                await self._read(wire, key, secret, until="subscribed")
-                deadline.reschedule(None)
-                await self._listen(wire, key, secret, deadline)
+            async with asyncio.timeout(timeout) as deadline:
+                url, headers = await self._on_client_loop(self._locate())
+                async with open_wire(url, headers, self.client.options) as wire:
+                    key, secret = await self._subscribe(wire)
+                    deadline.reschedule(None)
+                    await self._listen(wire, key, secret, deadline)
         except TimeoutError:
             if self.status == "connected":
                 raise lost(f"no answer to a ping in {self.options.ping_interval:g} s", "timeout") from None
@@ -151,18 +144,24 @@ class Subscription:
             url = await self.client.http_url()  # asked each time, as a restarted sandbox has a new port
         return socket_url(url or ""), await self.client.options.request_headers()
 
+    async def _subscribe(self, wire: Wire) -> tuple[str, bytes]:
+        """Return the server's key and our secret, once the server has confirmed."""
+        key = await self._greet(wire)
+        secret = derive_shared_secret(self._identity.private_key, key)
+        blob = create_signed_input(self._identity.agent_id, {"action": "subscribe"}, secret)
+        wire.alive_at = time()
+        await wire.send({"type": "subscribe", "signed_blob": blob})
+        await self._read(wire, key, secret, until="subscribed")
+        return key, secret
+
     async def _greet(self, wire: Wire) -> str:
         """Return the server's key."""
         pinned = (self.client.identity or self._identity).server_public_key or self._learnt_key
         frame: JsonObject = {}
-
-        async def await_hello() -> None:
-            nonlocal frame
-            while (frame := read_frame(await wire.receive())).get("type") != "hello":
-                await self._obey(wire, frame, pinned)
-
         with suppress(TimeoutError):
-            await asyncio.wait_for(await_hello(), HELLO_SECONDS if pinned else None)
+            async with asyncio.timeout(HELLO_SECONDS if pinned else None):
+                while (frame := read_frame(await wire.receive())).get("type") != "hello":
+                    await self._obey(wire, frame, pinned)
         if key := _shown_key(frame, pinned):
             return key
         raise ServerKeyError(
@@ -230,9 +229,9 @@ class Subscription:
 
     async def _on_client_loop(self, work: Coroutine[Any, Any, T]) -> T:
         try:
-            if self._client_loop is None:
+            if self.client_loop is None or self.client_loop.is_closed():
                 return await work
-            return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self._client_loop))
+            return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self.client_loop))
         except AutomorphError:
             raise
         except Exception as error:  # whatever a token callback raises

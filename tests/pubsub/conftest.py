@@ -2,6 +2,7 @@ import pytest
 
 from tests.pubsub.support import EventServer, Listener
 from tests.support.js_server import js_server  # noqa: F401
+from tests.support.loopback import stopped_hosts  # noqa: F401
 
 
 @pytest.fixture

@@ -1,9 +1,11 @@
 import asyncio
+import ssl
 import threading
 import time
 from itertools import islice
 
 import pytest
+import trustme
 
 from automorph_sdk import (
     AutomorphClient,
@@ -14,6 +16,7 @@ from automorph_sdk import (
     ToolError,
 )
 from tests.pubsub.support import AGENT, IDENTITY, QUICK, blob, frame, socket_threads, wait_for
+from tests.support.loopback import Proxy
 
 
 @pytest.fixture
@@ -154,3 +157,14 @@ def test_a_client_that_cannot_have_events_says_why(server):
         AutomorphClient(server.origin).events()
     with pytest.raises(InvalidArgumentsError, match="max_queued"):
         AutomorphClient(server.origin, IDENTITY).events(max_queue=3)
+
+
+async def test_the_clients_proxy_and_certificates_are_used(serve, stopped_hosts):
+    authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("market.test").configure_cert(context)
+    authority.configure_trust(trusting := ssl.create_default_context())
+    async with Proxy(serve(ssl=context).port) as proxy:
+        client = AutomorphClient("https://market.test", IDENTITY, ssl=trusting, proxy=proxy.url)
+        async with client.events() as events:
+            assert events.status == "connected"
+    assert proxy.heads[0].startswith("CONNECT market.test:443")
