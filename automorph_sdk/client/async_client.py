@@ -167,7 +167,10 @@ class AutomorphClient(AsyncToolMethods):
         """Sign, send and verify."""
         for_us = is_signed_for_us(tool, arguments, self.identity)
         signs = tool.signed_input and bool(self.agent_id)
-        secret = self._secret or (await self._shared_secret(timeout) if signs or for_us else None)
+        secret = self._secret
+        # Getting the secret checks the pin, which an unsigned write needs too.
+        if not secret and (signs or for_us or (tool.writes and self.identity)):
+            secret = await self._shared_secret(timeout)
         if tool.writes and not self._clock_checked:
             await self.check_clock(timeout=timeout)
         call = WireCall(arguments)

@@ -5,10 +5,9 @@ import os
 import threading
 from collections.abc import Coroutine
 from concurrent.futures import CancelledError, Future
-from contextlib import suppress
 from typing import Any, TypeVar
 
-from automorph_sdk.errors import InvalidArgumentsError, OutcomeUnknownError
+from automorph_sdk.errors import ConnectionFailedError, InvalidArgumentsError, OutcomeUnknownError
 
 T = TypeVar("T")
 
@@ -17,6 +16,8 @@ class BackgroundLoop:
     def __init__(self) -> None:
         self._loop = asyncio.new_event_loop()
         self._stopping = asyncio.Event()
+        self._stopped = False
+        self._lock = threading.RLock()  # a finaliser can call stop() in the middle of submit()
         self._pid = os.getpid()
         self._thread = threading.Thread(target=self._serve, name="automorph", daemon=True)
         self._thread.start()
@@ -29,14 +30,18 @@ class BackgroundLoop:
     @property
     def usable(self) -> bool:
         """False once stopped, and in a forked child, which has no copy of the thread."""
-        return self._pid == os.getpid() and not self._stopping.is_set()
+        return self._pid == os.getpid() and not self._stopped
 
     def is_current(self) -> bool:
         return threading.current_thread() is self._thread
 
     def submit(self, coroutine: Coroutine[Any, Any, T]) -> Future[T]:
         """Start `coroutine` with the caller's context variables."""
-        return asyncio.run_coroutine_threadsafe(coroutine, self._loop)
+        with self._lock:  # work handed to a loop that is ending would never finish
+            if not self._stopped:
+                return asyncio.run_coroutine_threadsafe(coroutine, self._loop)
+        coroutine.close()
+        raise ConnectionFailedError("the client is closed", code="closed")
 
     def run(self, coroutine: Coroutine[Any, Any, T]) -> T:
         if self.is_current():
@@ -54,8 +59,11 @@ class BackgroundLoop:
             future.cancel()  # after Ctrl-C, the work must not go on unseen
 
     def stop(self) -> None:
-        if self.usable:
-            with suppress(RuntimeError):  # another thread has just stopped it
+        if not self.usable:
+            return
+        with self._lock:
+            if not self._stopped:
+                self._stopped = True
                 self._loop.call_soon_threadsafe(self._stopping.set)
-            if not self.is_current():
-                self._thread.join()
+        if not self.is_current():
+            self._thread.join()

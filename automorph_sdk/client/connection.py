@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from automorph_sdk.client.network import SANDBOX, backoff, endpoint_url
 from automorph_sdk.client.options import ClientOptions
-from automorph_sdk.client.transport.base import INTERNAL_ERROR, Delivery, RpcError, Transport, TransportError
+from automorph_sdk.client.transport.base import Delivery, RpcError, Transport, TransportError
 from automorph_sdk.errors import (
     AutomorphError,
     ConnectionFailedError,
@@ -43,6 +43,30 @@ def _checked_server(server: Server) -> str | list[str] | ClientSession:
     )
 
 
+class _Link:
+    """One event loop's transport, and the timers of the calls that are using it."""
+
+    def __init__(self, transport: Transport) -> None:
+        self.transport = transport
+        self.timers: set[asyncio.Timeout] = set()
+        self.closing = asyncio.Event()
+        self.keeper = asyncio.create_task(self._keep())
+
+    async def _keep(self) -> None:
+        with suppress(asyncio.CancelledError):  # the loop is ending
+            await self.closing.wait()
+        self.closing.set()
+        try:
+            # Running out their time ends calls wherever they wait, and cancels no caller's task.
+            while self.timers:
+                for timer in self.timers:
+                    if not timer.expired():
+                        timer.reschedule(0)
+                await asyncio.sleep(0.001)
+        finally:
+            await self.transport.close()
+
+
 class Connection:
     """Each event loop that uses it gets its own transport, which closes with that loop at the latest."""
 
@@ -51,7 +75,7 @@ class Connection:
         self.closed = False
         self._options = options
         self._starts_server = self.server == SANDBOX or isinstance(self.server, list)
-        self._open: dict[asyncio.AbstractEventLoop, tuple[Transport, asyncio.Event, asyncio.Task[None]]] = {}
+        self._open: dict[asyncio.AbstractEventLoop, _Link] = {}
 
     async def http_url(self) -> str | None:
         return await self._locate() if isinstance(self.server, str) else None
@@ -77,33 +101,31 @@ class Connection:
         return BorrowedSession(self.server)
 
     def transport(self) -> Transport:
+        return self._link().transport
+
+    def _link(self) -> _Link:
         if self.closed:
             raise ConnectionFailedError(
                 "the client is closed", code="closed", hint="Call connect() to reopen it."
             )
         loop = asyncio.get_running_loop()
-        if loop not in self._open:
-            transport, closing = self._new_transport(), asyncio.Event()
-            self._open[loop] = (transport, closing, loop.create_task(self._keep(transport, closing)))
-        return self._open[loop][0]
-
-    async def _keep(self, transport: Transport, closing: asyncio.Event) -> None:
-        try:
-            await closing.wait()
-        except asyncio.CancelledError:  # the loop is ending
-            self._open.pop(asyncio.get_running_loop(), None)
-        await transport.close()
+        if (link := self._open.get(loop)) is None:
+            link = self._open[loop] = _Link(self._new_transport())
+            link.keeper.add_done_callback(
+                lambda _: self._open.get(loop) is link and self._open.pop(loop, None)
+            )
+        return link
 
     async def close(self) -> None:
         self.closed = True
-        while self._open:
-            loop, (_, closing, keeper) = self._open.popitem()
-            if loop is asyncio.get_running_loop():
-                closing.set()
-                await asyncio.shield(keeper)
-            else:
-                with suppress(RuntimeError):  # that loop is closed already
-                    loop.call_soon_threadsafe(closing.set)
+        links, self._open = self._open.copy(), {}
+        own = links.pop(asyncio.get_running_loop(), None)
+        for loop, link in links.items():
+            with suppress(RuntimeError):  # that loop is closed already
+                loop.call_soon_threadsafe(link.closing.set)
+        if own:
+            own.closing.set()
+            await asyncio.shield(own.keeper)
 
     async def request(
         self,
@@ -116,31 +138,42 @@ class Connection:
     ) -> JsonObject:
         """Return the result of `method`; with None, only connect. `label` names the call in errors."""
         limit = timeout or self._options.timeout
-        delivery = Delivery()
+        link, delivery = self._link(), Delivery()
         try:
             async with asyncio.timeout(limit) as timer:
-                return await self._keep_trying(method, params, delivery, writes, timer)
+                link.timers.add(timer)
+                try:
+                    return await self._keep_trying(link.transport, method, params, delivery, writes, timer)
+                finally:
+                    link.timers.remove(timer)
         except TimeoutError:
             failure = TransportError(f"no answer within the timeout of {limit:g} s", "timeout")
+            if link.closing.is_set():
+                failure = TransportError("the client was closed", "closed")
             raise _translate(label, failure, writes and delivery.may_have_run) from None
         except TransportError as failure:
             raise _translate(label, failure, writes and delivery.may_have_run) from failure.__cause__
         except RpcError as error:
-            # An internal error can come after the tool's work; other codes are refusals.
-            kind = OutcomeUnknownError if writes and error.code == INTERNAL_ERROR else ToolError
-            raise kind(f"{label}: {error.message}", status=error.status) from None
+            if writes and delivery.may_have_run and not error.proves_refusal():
+                raise _translate(label, TransportError(error.message, "server_error"), True) from None
+            raise ToolError(f"{label}: {error.message}", status=error.status) from None
         except AutomorphError as error:
             if writes and delivery.may_have_run:  # such as a failing token callback, while resuming a stream
                 raise _translate(label, TransportError(str(error)), True) from error
             raise
 
     async def _keep_trying(
-        self, method: str | None, params: JsonObject, delivery: Delivery, writes: bool, timer: asyncio.Timeout
+        self,
+        transport: Transport,
+        method: str | None,
+        params: JsonObject,
+        delivery: Delivery,
+        writes: bool,
+        timer: asyncio.Timeout,
     ) -> JsonObject:
         now = asyncio.get_running_loop().time
         attempt = 0
         while True:
-            transport = self.transport()
             try:
                 if not transport.is_open():
                     await self._open_transport(transport, timer)
@@ -154,7 +187,6 @@ class Connection:
                     or not failure.transient
                     or attempt >= allowed
                     or now() + pause >= (timer.when() or 0)
-                    or self.closed
                 ):
                     raise
             await asyncio.sleep(pause)

@@ -4,6 +4,7 @@ import inspect
 import math
 import re
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from os import PathLike
 from ssl import SSLContext, create_default_context
@@ -16,6 +17,7 @@ from automorph_sdk.tools.schema import did_you_mean
 
 Token = str | Callable[[], str | Awaitable[str]]
 
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _HEADER_TEXT = re.compile(r"[\x20-\x7e]*")
 
 
@@ -59,7 +61,8 @@ class ClientOptions:
         if not isinstance(self.ssl, SSLContext | str | PathLike | None):
             raise InvalidArgumentsError("ssl must be an SSLContext, or the path of a file of CA certificates")
         for name, value in (self.headers or {}).items():
-            _header_text(name, "a header's name")
+            if not isinstance(name, str) or not _HEADER_NAME.fullmatch(name):
+                raise InvalidArgumentsError("a header's name must be ASCII text without spaces or colons")
             _header_text(value, f"the header {name}")
 
     @classmethod
@@ -87,7 +90,7 @@ class ClientOptions:
 
             found = {} if proxy_bypass(parts.netloc) else getproxies()
             proxy = found.get("https") or found.get("all")
-        return (proxy if "://" in proxy else f"http://{proxy}") if proxy else None
+        return _checked_proxy(proxy.strip()) if proxy else None
 
     async def request_headers(self) -> dict[str, str]:
         headers = dict(self.headers or ())
@@ -102,6 +105,19 @@ def check_timeout(timeout: float) -> float:
     if not isinstance(timeout, int | float) or not 0 < timeout < math.inf:
         raise InvalidArgumentsError("timeout must be a positive, finite number of seconds")
     return timeout
+
+
+def _checked_proxy(proxy: str) -> str:
+    """The error leaves the address out, since it may hold a password."""
+    url = proxy if "://" in proxy else f"http://{proxy}"
+    with suppress(ValueError):
+        parts = urlsplit(url)
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and "\\" not in url:
+            return url
+    raise InvalidArgumentsError(
+        "the proxy's address must look like http://user:password@host:port; SOCKS is not supported",
+        hint='Check `proxy`, HTTPS_PROXY and ALL_PROXY, and percent-encode a password. proxy="" uses none.',
+    )
 
 
 def _header_text(value: object, what: str) -> str:

@@ -87,13 +87,16 @@ class SyncAutomorphClient(SyncToolMethods):
 
     def close(self) -> None:
         """Close from any thread, any number of times."""
-        if self._loop and self._loop.is_current():
-            self._loop.submit(self.async_client.close())
-            return
-        self.run(self.async_client.close())
         with self._lock:
+            if self._loop and self._loop.is_current():
+                self._loop.submit(self.async_client.close())
+                return
+            # Taken away, so that no other thread stops it under us.
             loop, self._loop = self._loop, None
-        if loop:
+        loop = loop if loop and loop.usable else BackgroundLoop()
+        try:
+            loop.run(self.async_client.close())
+        finally:
             loop.stop()
 
     def __enter__(self) -> Self:

@@ -1,11 +1,11 @@
 """The verify step: from the server's reply to a result that can be relied on. No I/O."""
 
-import re
 from time import monotonic
 from typing import Any
 
 from automorph_sdk.client.calls import WireCall
 from automorph_sdk.client.identity import Identity
+from automorph_sdk.client.transport.base import FAILED_AFTER_RUNNING
 from automorph_sdk.errors import InvalidArgumentsError, InvalidBlobError, OutcomeUnknownError, ToolError
 from automorph_sdk.signing.blobs import ENVELOPE, MAX_AGE, VerifiedBlob, read_blob, verify_blob
 from automorph_sdk.signing.jsontext import JsonObject, parse_json
@@ -13,8 +13,6 @@ from automorph_sdk.signing.keys import compress_public_key
 from automorph_sdk.tools import Tool, value_at
 from automorph_sdk.tools.result import ToolResult
 
-# MCP servers check an answer against its schema after the tool has run, and report a mismatch as an error.
-_FAILED_AFTER_RUNNING = re.compile(r"Output validation error|structured content", re.IGNORECASE)
 _COVER_HINT = (
     "The marketplace refused the call. If it objects to extra fields or to the signature,"
     " try cover_nested=False (--no-cover-nested), which leaves nested values out of the MAC."
@@ -30,7 +28,7 @@ def read_answer(tool: Tool, call: WireCall, reply: JsonObject) -> JsonObject:
     texts = [block["text"] for block in blocks if isinstance(block.get("text"), str)]
     if reply.get("isError"):
         words = "\n".join(texts) or "refused, with no reason given"
-        if tool.writes and _FAILED_AFTER_RUNNING.search(words):
+        if tool.writes and FAILED_AFTER_RUNNING.search(words):
             raise OutcomeUnknownError(f"{tool.name} may have taken effect: {words}")
         raise ToolError(f"{tool.name}: {words}", hint=_COVER_HINT if call.covered else None)
     for text in texts:
@@ -75,9 +73,7 @@ class Verifier:
         """`secret` is None where the answer is not signed for us."""
         try:
             result = _open(tool, call, answer, agent_id, secret)
-            # A look-up of another agent may come with no fields at all; it is returned as unverified.
-            if result.verified or not tool.signed_output:
-                _check_relevance(tool, arguments, result)
+            _check_relevance(tool, arguments, result)
             if tool.creates:
                 self._check_new(f"{tool.name} {result.data.get(tool.creates)}")
         except InvalidBlobError as error:
@@ -134,7 +130,9 @@ def _unverified_data(answer: JsonObject) -> JsonObject:
 def _check_relevance(tool: Tool, arguments: JsonObject, result: ToolResult) -> None:
     """A blob names neither its tool nor its call, so a genuine one may belong to another."""
     fields = result.verified["data"] if result.verified else result.data
-    for name in tool.answer["required"]:
+    # A look-up of another agent may come with no fields at all; it is returned as unverified.
+    about_another = tool.signed_for == "agent" and not result.verified
+    for name in () if about_another else tool.answer["required"]:
         if fields.get(name) is None:
             raise InvalidBlobError(f"the answer lacks {name}", code="incomplete")
     for name, path in tool.echoes.items():

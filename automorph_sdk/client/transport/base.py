@@ -1,17 +1,23 @@
 """What every transport provides, and how it reports failure."""
 
 import asyncio
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Coroutine
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from automorph_sdk.errors import AutomorphError
 from automorph_sdk.signing.jsontext import JsonObject
 
-INTERNAL_ERROR = -32603
 METHOD_NOT_FOUND = -32601
+UNSUPPORTED_VERSION = -32022
+#: MCP servers check an answer after the tool has run, and report a mismatch as they would a refusal.
+FAILED_AFTER_RUNNING = re.compile(
+    r"Output validation error|structured content|tools/call result", re.IGNORECASE
+)
+# The codes that blame the request. Any other may come from a crash or a gateway, after the tool's work.
+_REFUSALS = (-32700, -32600, METHOD_NOT_FOUND, -32602, -32020, -32021, UNSUPPORTED_VERSION)
 
 
 class Delivery:
@@ -42,6 +48,10 @@ class RpcError(Exception):
     code: object
     message: str
     status: int | None = None
+    data: object = None
+
+    def proves_refusal(self) -> bool:
+        return self.code in _REFUSALS and not FAILED_AFTER_RUNNING.search(self.message)
 
 
 class Transport(ABC):
@@ -78,7 +88,7 @@ class Errands:
 
     @staticmethod
     async def _run(work: Coroutine[Any, Any, object]) -> None:
-        with suppress(TransportError, RpcError, AutomorphError, TimeoutError):
+        with suppress(Exception):  # the caller's token function can raise anything
             async with asyncio.timeout(2):
                 await work
 

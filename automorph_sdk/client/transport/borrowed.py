@@ -3,13 +3,22 @@
 from typing import Any
 
 from mcp import ClientSession, MCPError
-from mcp.types import CONNECTION_CLOSED, REQUEST_TIMEOUT, Request
+from mcp.types import (
+    CONNECTION_CLOSED,
+    INTERNAL_ERROR,
+    INVALID_REQUEST,
+    PARSE_ERROR,
+    REQUEST_TIMEOUT,
+    Request,
+)
 from pydantic import TypeAdapter
 
 from automorph_sdk.client.transport.base import Delivery, RpcError, Transport, TransportError
 from automorph_sdk.signing.jsontext import JsonObject
 
 _RESULT: TypeAdapter[Any] = TypeAdapter(dict[str, Any])
+# The session makes these up when an answer is late, unreadable or an HTTP failure.
+_NO_ANSWER = (CONNECTION_CLOSED, REQUEST_TIMEOUT, PARSE_ERROR, INVALID_REQUEST, INTERNAL_ERROR)
 
 
 class BorrowedSession(Transport):
@@ -32,7 +41,7 @@ class BorrowedSession(Transport):
         try:
             return dict(await self._session.send_request(request, _RESULT))
         except MCPError as error:
-            if error.code in (CONNECTION_CLOSED, REQUEST_TIMEOUT):
+            if error.code in _NO_ANSWER:
                 raise TransportError(error.message, "connection_lost", transient=False) from error
             raise RpcError(error.code, error.message) from error
         except Exception as error:  # the session's streams and models raise errors of several libraries

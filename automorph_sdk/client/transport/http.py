@@ -14,7 +14,7 @@ from automorph_sdk import __version__
 from automorph_sdk.client.options import ClientOptions
 from automorph_sdk.client.transport.base import Delivery, RpcError, TransportError
 from automorph_sdk.client.transport.http_status import http_date, session_expired, status_error, turned_away
-from automorph_sdk.client.transport.session import STATELESS_VERSION, Session
+from automorph_sdk.client.transport.session import STATELESS_VERSION, Session, rpc_error
 from automorph_sdk.client.transport.sse import SseParser
 from automorph_sdk.errors import InvalidArgumentsError
 from automorph_sdk.signing.jsontext import MAX_MESSAGE_BYTES, JsonObject, dump_json, parse_json, too_large
@@ -23,6 +23,7 @@ from automorph_sdk.signing.jsontext import MAX_MESSAGE_BYTES, JsonObject, dump_j
 _IDLE_SECONDS = 3
 _MOST_REDIRECTS = 5
 _MOST_IDLE_RESUMES = 3
+_REASON_BYTES = 65536
 _NETWORK_ERRORS = (aiohttp.ClientError, OSError)
 
 
@@ -84,9 +85,11 @@ class HttpSession(Session):
             cause = f"the HTTP {response.status} answer ({response.content_type}) is unusable: {error}"
             raise TransportError(cause, code, response.status, transient=False) from error
         if answer is None or answer["id"] != message["id"]:
-            raise TransportError(
-                "the answer is not to this request", "not_mcp", response.status, transient=False
+            refusal = rpc_error(answer)  # a server that cannot read a request answers with a null id
+            cause = (
+                f"the server failed: {refusal.message}" if refusal else "the answer is not to this request"
             )
+            raise TransportError(cause, "not_mcp", response.status, transient=False)
         return answer
 
     async def send(self, message: JsonObject) -> None:
@@ -103,22 +106,20 @@ class HttpSession(Session):
         self, method: str, headers: dict[str, str], body: _Body | None = None
     ) -> aiohttp.ClientResponse:
         """Return a 2xx response with its body unread, following redirects within the origin."""
-        headers.update(await self.options.request_headers())
         if self.version:
             headers["MCP-Protocol-Version"] = self.version
         if session_id := self._session_id:
             headers["Mcp-Session-Id"] = session_id
         url = self._url
+        # Last, since another call may start a new handshake while a token is awaited.
+        headers.update(await self.options.request_headers())
         for redirects_left in range(_MOST_REDIRECTS, -1, -1):
             response = await self._fetch_once(method, url, headers, body)
             if response.status < 300:
                 return response
             if body and turned_away(response.status):
                 body.delivery.may_have_run = False
-            async with response:
-                text = b""
-                with suppress(*_NETWORK_ERRORS):
-                    text = await response.content.read(65536) if 400 <= response.status < 500 else b""
+            text = await _read_reason(response)
             if not (redirects_left and (target := _redirect_within_origin(url, response))):
                 break
             url = target
@@ -177,7 +178,7 @@ class HttpSession(Session):
         try:
             while chunk := await response.content.readany():
                 for event in parser.feed(chunk):
-                    if (message := self.as_response(parse_json(event))) and message["id"] == request_id:
+                    if (message := self.as_response(_parse_event(event))) and message["id"] == request_id:
                         answer = message
                 if answer:
                     break
@@ -221,6 +222,26 @@ async def _read_all(response: aiohttp.ClientResponse) -> bytes:
     except _NETWORK_ERRORS as error:
         raise _lost(error) from error
     return b"".join(chunks)
+
+
+async def _read_reason(response: aiohttp.ClientResponse) -> bytes:
+    """Return the start of a failure's body, and let the response go."""
+    async with response:
+        try:
+            return await response.content.readexactly(_REASON_BYTES)
+        except asyncio.IncompleteReadError as shorter:
+            return shorter.partial
+        except _NETWORK_ERRORS:
+            return b""
+
+
+def _parse_event(event: bytes) -> object:
+    try:
+        return parse_json(event)
+    except InvalidArgumentsError as error:
+        if error.code != "invalid_json":
+            raise
+        return None  # such as a gateway's keep-alive
 
 
 async def _drain(response: aiohttp.ClientResponse) -> None:

@@ -16,8 +16,11 @@ _FORGOTTEN_SESSION = re.compile(rb"session|not initialized", re.IGNORECASE)
 
 
 def turned_away(status: int) -> bool:
-    """Whether the status proves that the tool did not run. 303 points to the outcome of work done."""
-    return 300 <= status < 500 and status != 303
+    """Whether the status proves that the tool did not run.
+
+    302 and 303 can point to the outcome of work done, and gateways give up on a slow server with 408 or 499.
+    """
+    return 300 <= status < 500 and status not in (302, 303, 408, 499)
 
 
 def session_expired(status: int, body: bytes) -> bool:
@@ -25,7 +28,10 @@ def session_expired(status: int, body: bytes) -> bool:
 
 
 def status_error(status: int, headers: Mapping[str, str], body: bytes) -> TransportError | RpcError:
-    said = f"the server answered HTTP {status}"
+    error = None
+    with suppress(InvalidArgumentsError):
+        error = rpc_error(parse_json(body), status)
+    said = f"the server answered HTTP {status}" + (f" ({error.message:.300})" if error else "")
     if status in (401, 403):
         hint = "Pass a valid bearer token as `token`, or set AUTOMORPH_TOKEN."
         return TransportError(f"{said}: not authorised", "unauthorized", status, transient=False, hint=hint)
@@ -35,9 +41,8 @@ def status_error(status: int, headers: Mapping[str, str], body: bytes) -> Transp
     if status < 400:
         message = f"{said}: a redirect that leaves its origin, drops the body or never ends"
         return TransportError(message, "redirect", status, transient=False, hint="Use the final address.")
-    with suppress(InvalidArgumentsError):
-        if error := rpc_error(parse_json(body), status):
-            return error
+    if error and turned_away(status):
+        return error
     return TransportError(said, "http_error", status, transient=status == 408)
 
 

@@ -12,6 +12,7 @@ from automorph_sdk import __version__
 from automorph_sdk.client.options import ClientOptions
 from automorph_sdk.client.transport.base import (
     METHOD_NOT_FOUND,
+    UNSUPPORTED_VERSION,
     Delivery,
     Errands,
     RpcError,
@@ -72,10 +73,15 @@ class Session(Transport):
         try:
             async with asyncio.timeout(_PROBE_SECONDS):
                 offer = await self.request("server/discover", {}, Delivery())
-        except (RpcError, TimeoutError):
+        except TimeoutError:
+            return False
+        except RpcError as error:
+            offered = error.data.get("supported") if isinstance(error.data, dict) else None
+            if isinstance(offered, list) and not any(version in offered for version in HANDSHAKE_VERSIONS):
+                raise _no_common_version(offered) from error
             return False
         except TransportError as error:
-            if error.status in (None, 401, 403, 429, 502, 503, 504):
+            if error.status in (None, 401, 403, 407, 429, 502, 503, 504):
                 raise  # these say nothing about the server's revision
             return False
         versions = offer.get("supportedVersions")
@@ -87,6 +93,13 @@ class Session(Transport):
         try:
             version = (await self.request("initialize", offer, Delivery())).get("protocolVersion")
         except RpcError as error:
+            # A server that was slow to start has since read the probe, and now holds us to its revision.
+            if (
+                error.code == UNSUPPORTED_VERSION
+                and self.options.protocol == "auto"
+                and await self._speaks_stateless()
+            ):
+                return
             raise TransportError(
                 f"the server refused the handshake: {error.message}",
                 "handshake",
@@ -94,7 +107,7 @@ class Session(Transport):
                 transient=False,
             ) from error
         if version not in HANDSHAKE_VERSIONS:
-            raise TransportError(f"the server speaks only MCP {version!s:.40}", "handshake", transient=False)
+            raise _no_common_version(version)
         self.version, self._handshake_only = version, True
         await self.send({"jsonrpc": "2.0", "method": "notifications/initialized"})
 
@@ -136,8 +149,12 @@ class Session(Transport):
         return None
 
 
+def _no_common_version(offered: object) -> TransportError:
+    return TransportError(f"the server speaks only MCP {offered!s:.80}", "handshake", transient=False)
+
+
 def rpc_error(response: object, status: int | None = None) -> RpcError | None:
     error = response.get("error") if isinstance(response, dict) else None
     if not isinstance(error, dict) or "code" not in error:
         return None
-    return RpcError(error["code"], str(error.get("message", "")), status)
+    return RpcError(error["code"], str(error.get("message", "")), status, error.get("data"))

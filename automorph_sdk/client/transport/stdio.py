@@ -14,7 +14,7 @@ from automorph_sdk.client.transport.session import Session
 from automorph_sdk.errors import InvalidArgumentsError
 from automorph_sdk.signing.jsontext import MAX_MESSAGE_BYTES, JsonObject, dump_json, parse_json, too_large
 
-_STDERR_KEPT = 2000
+_LOG_KEPT = 2000
 _EXIT_SECONDS = 1.0
 
 
@@ -27,7 +27,8 @@ class _Server(asyncio.SubprocessProtocol):
         self._as_response = as_response
         self._exited = asyncio.Event()
         self._line = bytearray()
-        self._stderr = b""
+        self._log = b""
+        self._has_answered = False
         self._owner = os.getpid()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -37,7 +38,7 @@ class _Server(asyncio.SubprocessProtocol):
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
         if fd == 2:
-            self._stderr = (self._stderr + data)[-_STDERR_KEPT:]
+            self._keep_log(data)
             return
         *ends, rest = data.split(b"\n")
         for end in ends:
@@ -49,16 +50,22 @@ class _Server(asyncio.SubprocessProtocol):
             self._line.clear()
             self._fail(str(too_large()), "too_large")
 
+    def _keep_log(self, text: bytes | bytearray) -> None:
+        self._log = (self._log + text)[-_LOG_KEPT:]
+
     def _deliver(self, line: bytearray) -> None:
         try:
             response = self._as_response(parse_json(line))
         except InvalidArgumentsError as error:
-            if error.code != "invalid_json":  # servers often log to stdout by mistake
+            if error.code == "invalid_json":  # servers often log to stdout by mistake
+                self._keep_log(line + b"\n")
+            else:
                 self._fail(str(error), "too_large")
             return
         if response and type(response["id"]) is int:
             waiter = self.waiting.get(response["id"])
             if waiter and not waiter.done():
+                self._has_answered = True
                 waiter.set_result(response)
 
     def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
@@ -71,21 +78,22 @@ class _Server(asyncio.SubprocessProtocol):
 
     def _report_exit_soon(self) -> None:
         self.failure = self.failure or "the server exited"
-        asyncio.get_running_loop().call_later(
-            0.1, self._report_exit
-        )  # its last output may still be in a pipe
+        # Its last output may still be in a pipe.
+        asyncio.get_running_loop().call_later(0.1, self._report_exit)
 
     def _report_exit(self) -> None:
-        reason = self._stderr.decode(errors="replace").strip()
+        reason = self._log.decode(errors="replace").strip()
         self._fail(
             f"the server exited with code {self._process.get_returncode()}: {reason or 'no reason given'}"
         )
 
     def _fail(self, failure: str, code: str = "server_exited") -> None:
         self.failure = failure
+        # A server that never got as far as answering would only fail again.
+        transient = code == "server_exited" and self._has_answered
         for waiter in self.waiting.values():
             if not waiter.done():
-                waiter.set_exception(TransportError(failure, code, transient=False))
+                waiter.set_exception(TransportError(failure, code, transient=transient))
 
     def _signal(self, *, force: bool) -> None:
         if os.getpid() == self._owner:
