@@ -5,11 +5,12 @@ import { createServer } from "./mcp.mjs";
 import { now, record, state, takeFault } from "./state.mjs";
 
 export const sessions = new Map();
+let lastCallId;
 
 /** None of these runs the call. */
 export const httpFaults = {
-  status: (response, { status = 200, headers, body = "" }, message) =>
-    response.writeHead(status, headers).end(body.replaceAll("$ID", JSON.stringify(message?.id))),
+  status: (response, { status = 200, headers, body = "" }) =>
+    response.writeHead(status, headers).end(body.replaceAll("$ID", JSON.stringify(lastCallId))),
   html: (response) =>
     response.writeHead(200, { "content-type": "text/html" }).end("<html><h1>Sign in to the Wi-Fi</h1></html>"),
   redirect: (response, { status = 307, location }) => response.writeHead(status, { location }).end(),
@@ -30,11 +31,12 @@ export async function serveMcp(request, response, message) {
   const { method, url, headers, socket } = request;
   const isToolCall = message?.method === "tools/call";
   const target = isToolCall ? message.params?.name : (message?.method ?? method);
+  lastCallId = message?.id ?? lastCallId;
   record("requests", { method, url, headers, target });
   response.setHeader("date", new Date(now()).toUTCString());
 
   const fault = takeFault(httpFaults, target, isToolCall);
-  if (fault) return httpFaults[fault.kind](response, fault, message);
+  if (fault) return httpFaults[fault.kind](response, fault);
   if (state.config.token && headers.authorization !== `Bearer ${state.config.token}`) {
     return response.writeHead(401, { "www-authenticate": "Bearer" }).end("Unauthorized");
   }

@@ -62,7 +62,8 @@ export const callFaults = {
   },
   async delay(call, { ms }, { signal }) {
     const answer = honest(call);
-    signal.addEventListener("abort", () => record("cancelled", call.name));
+    const { cancelled } = state.report; // A reset must not hand this to the next test.
+    signal.addEventListener("abort", () => cancelled.push(call.name));
     await sleep(ms, undefined, { signal });
     return answer;
   },
@@ -76,6 +77,7 @@ export const callFaults = {
     await sendRequest({ method: "ping" }, EmptyResultSchema);
     return honest(call);
   },
+  result: null, // A whole MCP result, which callTool returns as it is.
   refuse(call, { message }) {
     throw new Error(message);
   },
@@ -87,6 +89,7 @@ export const callFaults = {
 async function callTool(call, extra) {
   record("received", { tool: call.name, arguments: call.arguments });
   const fault = takeFault(callFaults, call.name);
+  if (fault?.kind === "result") return fault.result;
   try {
     const answer = fault ? await callFaults[fault.kind](call, fault, extra) : honest(call);
     state.lastAnswers.set(call.name, answer);
