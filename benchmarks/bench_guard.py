@@ -77,7 +77,7 @@ async def marketplace_call(name, arguments, template, alone=False):
     from automorph_sdk.tools import TOOLS
 
     if alone:
-        controls._LEASE_SECONDS = 0
+        controls.LEASE_SECONDS = 0
 
     with tempfile.TemporaryDirectory() as folder, open_guard(folder, template) as guard:
 

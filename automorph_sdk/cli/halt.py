@@ -8,8 +8,8 @@ from automorph_sdk.cli.options import json_option, profile_option
 from automorph_sdk.cli.output import clean, note, print_json
 from automorph_sdk.client.profile import Profile
 from automorph_sdk.errors import StoreError
-from automorph_sdk.guard import Guard
-from automorph_sdk.journal import Store
+from automorph_sdk.guard.switch import Switch
+from automorph_sdk.journal import Journal, Store
 
 
 @click.command("halt")
@@ -25,24 +25,25 @@ def command(reason: tuple[str, ...], run: str | None, status: bool, as_json: boo
     """
     store = Store(profile.store)
     is_new = store.path is not None and not store.path.exists()
-    with Guard(store=store) as guard:  # No policy is read, so a broken one cannot prevent a halt.
+    with Journal(store) as journal:
+        switch = Switch(journal)  # It reads no policy, so a broken one cannot prevent a halt.
         if not status:
-            guard.halt(run, reason=clean(" ".join(reason)))
+            switch.halt(run, " ".join(reason))
             if is_new:
                 note("No agent has used this store yet. To halt another, give --profile or AUTOMORPH_STORE.")
             with suppress(StoreError):
-                if run and not guard.journal.newest(1, run=run.strip()):
+                if run and not journal.newest(1, run=run.strip()):
                     note(f"No run {run} has started yet; `automorph journal runs` lists those that have.")
-        print_halts(guard, as_json)
+        print_halts(switch, as_json)
 
 
-def print_halts(guard: Guard, as_json: bool) -> None:
-    halts = guard.halts()
+def print_halts(switch: Switch, as_json: bool) -> None:
+    halts = switch.halts()
     if as_json:
         print_json([halt._asdict() for halt in halts])
         return
     for run, reason, _ in halts:
         what = "Everything" if run is None else f"The run {run}"
-        click.echo(clean(f"{what} is halted in {guard.store.name}{reason and f': {reason}'}"))
+        click.echo(clean(f"{what} is halted in {switch.store.name}{reason and f': {reason}'}"))
     if not halts:
-        click.echo(clean(f"Nothing is halted in {guard.store.name}"))
+        click.echo(clean(f"Nothing is halted in {switch.store.name}"))

@@ -6,7 +6,8 @@ from automorph_sdk.cli.halt import print_halts
 from automorph_sdk.cli.options import json_option, profile_option
 from automorph_sdk.cli.output import note
 from automorph_sdk.client.profile import Profile
-from automorph_sdk.guard import Guard
+from automorph_sdk.guard.switch import Switch
+from automorph_sdk.journal import Journal
 
 
 @click.command("resume")
@@ -18,7 +19,8 @@ def command(run: str | None, every: bool, as_json: bool, profile: Profile) -> No
     """Lift the halt, and show any that remain."""
     if run is not None and every:
         raise click.UsageError("give --run or --all, not both")
-    with Guard(store=profile.store) as guard:
-        lifted = [guard.resume(each) for each in ([halt.run for halt in guard.halts()] if every else [run])]
+    with Journal(profile.store) as journal:
+        switch = Switch(journal)
+        lifted = [switch.resume(each) for each in ([halt.run for halt in switch.halts()] if every else [run])]
         note("Resumed." if any(lifted) else "That halt was not on.")
-        print_halts(guard, as_json)
+        print_halts(switch, as_json)

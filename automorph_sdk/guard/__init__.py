@@ -9,7 +9,6 @@ if TYPE_CHECKING:
     from automorph_sdk.guard.budgets import BudgetStatus, Reservation
     from automorph_sdk.guard.call import Call, Decision, Spend
     from automorph_sdk.guard.conditions import When
-    from automorph_sdk.guard.controls import Halt
     from automorph_sdk.guard.guard import Guard
     from automorph_sdk.guard.policy import Budget, Policy
     from automorph_sdk.guard.rules import (
@@ -22,6 +21,7 @@ if TYPE_CHECKING:
         Risk,
     )
     from automorph_sdk.guard.runs import Run, RunInfo
+    from automorph_sdk.guard.switch import Halt
     from automorph_sdk.guard.ticket import AsyncTicket, Ticket
 
 __all__ = [
@@ -57,7 +57,7 @@ __getattr__ = lazy_exports(
         "budgets": ["BudgetStatus", "Reservation"],
         "call": ["Call", "Decision", "Spend"],
         "conditions": ["When"],
-        "controls": ["Halt"],
+        "switch": ["Halt"],
         "guard": ["Guard"],
         "policy": ["Budget", "Policy"],
         "rules": [

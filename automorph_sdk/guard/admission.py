@@ -67,9 +67,8 @@ class Admission:
         import asyncio
 
         if self._is_exempt:
-            if (
-                self._controls.is_stale
-            ):  # Not on the store's thread, where a writer may be waiting for the lock.
+            if self._controls.is_stale:
+                # Not on the store's thread, where a writer may be waiting for the lock.
                 await asyncio.to_thread(self._controls.refresh_if_possible)
             if ticket := self._pass_at_once():
                 return AsyncTicket(ticket)
@@ -81,12 +80,11 @@ class Admission:
         ):
             return AsyncTicket(ticket)
         try:
-            while not (ticket := await self._store.call(self._step)):  # noqa: ASYNC110 (another process answers)
+            while not (ticket := await self._store.call(self._step)):  # noqa: ASYNC110
                 await asyncio.sleep(_POLL_SECONDS)
         except (Exception, asyncio.CancelledError):
-            await self._store.call(
-                self._abandon
-            )  # It runs after the step, which a cancellation does not stop.
+            # This runs after the step, which a cancellation does not stop.
+            await self._store.call(self._abandon)
             raise
         return AsyncTicket(ticket)
 

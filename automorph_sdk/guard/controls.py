@@ -4,39 +4,30 @@ import json
 import threading
 import time
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from automorph_sdk.errors import HaltedError, StoreError
 from automorph_sdk.guard.call import Check
 from automorph_sdk.guard.recorder import Recorder, warn
 from automorph_sdk.guard.rulebook import Rulebook
 from automorph_sdk.guard.runs import lineage
-from automorph_sdk.journal import Store
+from automorph_sdk.guard.switch import LEASE_SECONDS, Halt, Switch
+from automorph_sdk.guard.tables import NEXT_REVISION
 
 if TYPE_CHECKING:
     from automorph_sdk.guard.policy import Policy
 
 _FORMAT = 1
-_EVERYTHING = ""
-#: How long one commit that found no halt vouches for the calls after it.
-_LEASE_SECONDS = 0.01
-
-
-class Halt(NamedTuple):
-    """`run` is None for the halt of everything."""
-
-    run: str | None
-    reason: str
-    at: float
 
 
 class Controls:
     """A copy of the shared state. Each change raises a revision, so one small read checks the copy."""
 
     def __init__(
-        self, store: Store, recorder: Recorder, policy: "Policy | None", checks: Iterable[Check]
+        self, switch: Switch, recorder: Recorder, policy: "Policy | None", checks: Iterable[Check]
     ) -> None:
-        self._store = store
+        self._switch = switch
+        self._store = switch.store
         self._recorder = recorder
         self._checks = tuple(checks)
         self._own = self.rulebook = Rulebook(policy, self._checks)
@@ -60,7 +51,7 @@ class Controls:
 
     def renew_lease(self, since: float) -> None:
         """A transaction that began at `since` has refreshed this copy and committed."""
-        self._leased_until = 0 if self._halts else since + _LEASE_SECONDS
+        self._leased_until = 0 if self._halts else since + LEASE_SECONDS
 
     def refresh(self) -> None:
         while True:
@@ -69,7 +60,7 @@ class Controls:
             if revision == known:
                 break
             [(published,)] = self._store.query("SELECT policy FROM guard_controls")
-            halts = {halt.run: halt for halt in self.halts()}
+            halts = {halt.run: halt for halt in self._switch.halts()}
             with self._swapping:
                 if self._revision == known:  # Else another thread may have read a later state meanwhile.
                     if published != self._published:
@@ -113,38 +104,14 @@ class Controls:
                 hint = run and f"Nothing was sent. `automorph resume --run {run}` lifts the halt."
                 raise HaltedError(f"{message} ({halt.reason})" if halt.reason else message, hint=hint)
 
-    def halts(self) -> list[Halt]:
-        rows = self._store.query("SELECT run, reason, at FROM guard_halts ORDER BY at")
-        return [Halt(run or None, reason, at) for run, reason, at in rows]
-
-    def halt(self, run: str | None, reason: str) -> None:
-        self._change(
-            "INSERT INTO guard_halts VALUES (?, ?, ?) "
-            "ON CONFLICT (run) DO UPDATE SET reason = excluded.reason",
-            (run or _EVERYTHING, reason, time.time()),
-        )
-        # After the commit, so that a damaged journal cannot keep anyone from halting.
-        self._recorder.note("halt", {"run": run, "reason": reason})
-        time.sleep(_LEASE_SECONDS)  # Once this returns, no process admits another write.
-
-    def resume(self, run: str | None) -> bool:
-        with self._store.transaction():
-            if lifted := self._change("DELETE FROM guard_halts WHERE run = ?", (run or _EVERYTHING,)):
-                self._recorder.write("resume", {"run": run})
-        return lifted
-
     def publish(self, policy: "Policy | None") -> None:
         content = policy and {
             "format": _FORMAT,
             "digest": policy.digest,
             "policy": policy.model_dump(mode="json"),
         }
-        with self._store.transaction():
-            self._change("UPDATE guard_controls SET policy = ?", (content and json.dumps(content),))
+        with self._store.transaction(durable=True) as tx:
+            tx.execute(NEXT_REVISION)
+            tx.execute("UPDATE guard_controls SET policy = ?", (content and json.dumps(content),))
             self._recorder.write("policy_published" if policy else "policy_unpublished", content or {})
         self.refresh()
-
-    def _change(self, sql: str, params: tuple[object, ...]) -> bool:
-        with self._store.transaction(durable=True) as tx:
-            tx.execute("UPDATE guard_controls SET revision = revision + 1")
-            return tx.execute(sql, params) > 0

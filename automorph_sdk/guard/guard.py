@@ -6,16 +6,17 @@ from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 from automorph_sdk.errors import InvalidArgumentsError, StoreError
-from automorph_sdk.guard import context, runs, tables
+from automorph_sdk.guard import context, runs
 from automorph_sdk.guard.admission import Admission
 from automorph_sdk.guard.approvals import Approvals, Queue
 from automorph_sdk.guard.budgets import Budgets
 from automorph_sdk.guard.call import Call, Check, Decision, payment, printable
-from automorph_sdk.guard.controls import Controls, Halt
+from automorph_sdk.guard.controls import Controls
 from automorph_sdk.guard.keys import KeyWatch
 from automorph_sdk.guard.marketplace import spend_of
 from automorph_sdk.guard.recorder import Recorder, Subscriber, warn
 from automorph_sdk.guard.runs import Run, RunInfo
+from automorph_sdk.guard.switch import Halt, Switch
 from automorph_sdk.guard.ticket import AsyncTicket, Parts, Ticket
 from automorph_sdk.journal import Journal, Store
 from automorph_sdk.journal.files import home_directory
@@ -45,11 +46,11 @@ class Guard:
     ) -> None:
         self.journal = Journal(_profile_store() if store is None else store)
         self.store = self.journal.store
-        self.store.declare("guard", *tables.VERSIONS)
+        self._switch = Switch(self.journal)
         self._recorder = Recorder(
             self.journal, tuple(_as_policy(policy).redact) if policy is not None else ()
         )
-        self._controls = Controls(self.store, self._recorder, policy, checks)
+        self._controls = Controls(self._switch, self._recorder, policy, checks)
         self._queue = Queue(self.store, self._recorder)
         self._keys = KeyWatch()
         self.approvals: Approvals = self._queue
@@ -169,14 +170,14 @@ class Guard:
 
     def halt(self, run: str | Run | None = None, *, reason: str = "") -> None:
         """Stop every write, or those of one run and its children, until `resume`."""
-        self._controls.halt(None if run is None else runs.run_name(run), reason)
+        self._switch.halt(run.id if isinstance(run, Run) else run, reason)
 
     def resume(self, run: str | Run | None = None) -> bool:
         """Lift that one halt, and return whether it was on."""
-        return self._controls.resume(None if run is None else runs.run_name(run))
+        return self._switch.resume(run.id if isinstance(run, Run) else run)
 
     def halts(self) -> list[Halt]:
-        return self._controls.halts()
+        return self._switch.halts()
 
     @property
     def policy(self) -> "Policy | None":

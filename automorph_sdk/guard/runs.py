@@ -62,8 +62,8 @@ def running(
 
 
 def parent_of(journal: Journal, run: str) -> str | None:
-    starts = journal.newest(limit=1, run=run, kind="run_started")
-    return starts[0].data.get("parent") if starts else None
+    start = next(journal.entries(run=run, limit=1), None)
+    return start.data.get("parent") if start and start.kind == "run_started" else None
 
 
 def lineage(journal: Journal, runs: tuple[str, ...]) -> set[str]:
@@ -80,14 +80,9 @@ def lineage(journal: Journal, runs: tuple[str, ...]) -> set[str]:
 def list_runs(journal: Journal, halted: set[str | None], limit: int) -> list[RunInfo]:
     listed = []
     for run in journal.runs(limit=limit):
-        marks = [run.last]
-        if run.last.kind not in _ENDINGS:  # A late approval or outcome can follow the ending.
-            marks = [
-                e
-                for kind in ("run_started", *_ENDINGS)
-                for e in journal.newest(limit=1, run=run.id, kind=kind)
-            ]
-        mark = max(marks, default=run.last).kind
+        # A late approval or outcome can follow the ending.
+        latest = [run.last] if run.last.kind in _ENDINGS else journal.newest(limit=50, run=run.id)
+        mark = next((entry.kind for entry in latest if entry.kind.startswith("run_")), "")
         status = mark.removeprefix("run_") if mark in _ENDINGS else "running"
         is_halted = None in halted or bool(halted and halted & lineage(journal, (run.id,)))
         listed.append(

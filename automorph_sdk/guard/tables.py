@@ -25,3 +25,6 @@ CREATE INDEX guard_approvals_by_status ON guard_approvals (status, expires);
 CREATE INDEX guard_approvals_by_time ON guard_approvals (requested)
 """
 VERSIONS = (_VERSION_1,)
+
+#: Goes with each change to the halts or the published policy.
+NEXT_REVISION = "UPDATE guard_controls SET revision = revision + 1"

@@ -13,7 +13,7 @@ from tests.guard.helpers import allow_all, in_other_process
 async def test_a_halt_stops_writes_but_not_reads_or_refunds(guards, store_url):
     guard = guards(store=store_url)
     guard.admit("act")
-    in_other_process(store_url, lambda other: other.halt(reason="runaway"))
+    in_other_process(store_url, lambda other: other.halt(reason="runaway\0\ud800"))
     with pytest.raises(HaltedError, match="runaway"):
         guard.admit("act")
     for tool in TOOLS.values():
