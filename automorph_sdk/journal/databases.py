@@ -57,7 +57,9 @@ class SQLite:
             with _creating, suppress(FileExistsError):
                 self.path.touch(mode=0o600, exist_ok=False)
             self._inode = self.path.stat().st_ino
-        connection = sqlite3.connect(self.name, LOCK_TIMEOUT, isolation_level=None, check_same_thread=False)
+        connection = sqlite3.connect(
+            self.name, timeout=LOCK_TIMEOUT, isolation_level=None, check_same_thread=False
+        )
         try:
             _use_wal(connection)
             connection.execute("PRAGMA synchronous = NORMAL")
