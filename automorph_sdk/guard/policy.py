@@ -66,9 +66,8 @@ class Policy(Model):
             fields = tomllib.loads(text)
         except (ValueError, RecursionError) as error:
             place = re.search(r"at line (\d+)", str(error))
-            line = (
-                text.split("\n")[int(place[1]) - 1] if place else ""
-            )  # Its repr shows invisible characters.
+            # The repr of the line shows invisible characters.
+            line = text.split("\n")[int(place[1]) - 1] if place else ""
             raise bad_policy(f"{source} is not valid TOML: {error}{line and f': {line!r:.100}'}") from error
         return cls.from_dict(fields, source=source)
 
