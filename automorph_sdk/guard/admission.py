@@ -35,16 +35,19 @@ class Admission:
         call: Call,
         secret_fields: tuple[str, ...] = (),
         route: Mapping[str, str] | None = None,
+        reserve: bool = True,
     ) -> None:
         self._parts = parts
         self._store, self._recorder, self._controls, _ = parts
         self._queue = queue
         self._keys = keys
         self._call = call
-        self._secret_fields = secret_fields
         self._route = route or {}
+        self._reserve = reserve
         self._id = new_id()
         self._context = context.current.get()
+        fallback = self._context.fallback
+        self._secret_fields = (*secret_fields, *fallback.redact) if fallback else secret_fields
         #: Reads and refunds pass the halt, and go on while the store is down.
         self._is_exempt = not call.writes or call.refunds
         self._rulebook: Rulebook
@@ -151,8 +154,11 @@ class Admission:
             self._call = self._call._replace(spend=with_known_amount(self._store, spend))
         self._decide()
 
+    def _in_force(self) -> Rulebook:
+        return self._controls.in_force(self._context.fallback)
+
     def _decide(self) -> None:
-        self._rulebook = self._controls.rulebook
+        self._rulebook = self._in_force()
         if objection := self._keys.objection_to(self._call.arguments):
             self._decision = objection
         else:
@@ -160,7 +166,7 @@ class Admission:
 
     def _check_and_reserve(self, tx: Transaction) -> None:
         self._controls.refresh()
-        if self._controls.rulebook is not self._rulebook:
+        if self._in_force() is not self._rulebook:
             self._decide()
         call, decision = self._call, self._decision
         if not self._is_exempt:
@@ -171,7 +177,10 @@ class Admission:
             )
         if call.spend and call.spend.stage != "refund":
             scopes = {MAIN: self._rulebook.budgets, **self._context.budgets}
-            Ledger(tx).reserve(self._id, call.action, self._context.run, call.spend, scopes)
+            ledger = Ledger(tx)
+            ledger.reserve(self._id, call.action, self._context.run, call.spend, scopes)
+            if not self._reserve:
+                ledger.free(self._id)
 
     def _fingerprint(self) -> str:
         """A call that waits has an approval to itself. Any other finds one by its content."""
@@ -221,7 +230,7 @@ class Admission:
         status = self._queue.status_of(asked.id)
         if status not in ("pending", "approved"):
             raise self._denial(self._queue.get(asked.id))
-        return status == "pending" and self._controls.rulebook is self._rulebook
+        return status == "pending" and self._in_force() is self._rulebook
 
     def _denial(self, approval: Approval) -> ApprovalDeniedError:
         if approval.status == "denied":

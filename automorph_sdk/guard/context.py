@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from automorph_sdk.errors import InvalidArgumentsError
 
 if TYPE_CHECKING:
-    from automorph_sdk.guard.policy import Budget
+    from automorph_sdk.guard.policy import Budget, Policy
 
 #: Budgets by unit.
 Limits = Mapping[str, "Budget"]
@@ -20,6 +20,7 @@ class Context(NamedTuple):
     details: Mapping[str, Any] = {}
     budgets: Mapping[str, Limits] = {}
     wait: bool = True
+    fallback: "Policy | None" = None
 
     @property
     def run(self) -> str | None:
@@ -35,10 +36,12 @@ def acting(
     details: Mapping[str, Any] | None = None,
     budgets: Mapping[str, Iterable["Budget"]] | None = None,
     wait: bool | None = None,
+    fallback: "Policy | None" = None,
 ) -> Iterator[None]:
     """Journal `details` with each call in the block, and charge it to the named extra `budgets` too.
 
-    With `wait=False`, a call that needs approval raises `ApprovalPendingError` at once.
+    With `wait=False`, a call that needs approval raises `ApprovalPendingError` at once. A guard with no
+    policy in force decides by `fallback`.
     """
     outer = current.get()
     extra = {name: {budget.unit: budget for budget in limits} for name, limits in (budgets or {}).items()}
@@ -50,6 +53,7 @@ def acting(
             {**outer.details, **(details or {})},
             {**extra, **outer.budgets},  # An inner block cannot loosen an outer one's budget.
             outer.wait if wait is None else wait,
+            fallback or outer.fallback,
         )
     )
     try:

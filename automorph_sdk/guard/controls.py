@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from automorph_sdk.guard.policy import Policy
 
 _FORMAT = 1
+_MOST_FALLBACKS = 256
 
 
 class Controls:
@@ -34,6 +35,7 @@ class Controls:
         self._revision: int | None = None
         self._halts: dict[str | None, Halt] = {}
         self._published: str | None = None
+        self._fallbacks: dict[int, Rulebook] = {}
         self._swapping = threading.Lock()
         self._fresh_until = self._leased_until = 0.0
 
@@ -48,6 +50,17 @@ class Controls:
     @property
     def is_leased(self) -> bool:
         return time.monotonic() < self._leased_until
+
+    def in_force(self, fallback: "Policy | None") -> Rulebook:
+        rulebook = self.rulebook
+        if rulebook.policy or fallback is None:
+            return rulebook
+        # Hashing a policy is slow. Its id is safe to use, as the rulebook keeps it alive.
+        if not (compiled := self._fallbacks.get(id(fallback))):
+            if len(self._fallbacks) >= _MOST_FALLBACKS:
+                self._fallbacks.clear()
+            compiled = self._fallbacks[id(fallback)] = Rulebook(fallback, self._checks)
+        return compiled
 
     def renew_lease(self, since: float) -> None:
         """A transaction that began at `since` has refreshed this copy and committed."""

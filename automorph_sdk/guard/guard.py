@@ -102,10 +102,15 @@ class Guard:
         spend: Money | None = None,
         job: str | None = None,
         refunds: bool = False,
+        reserve: bool = True,
         secret_fields: Iterable[str] = (),
     ) -> Ticket:
-        """Return leave to do `action` once, or raise. A spend for a `job` draws on that job's hold."""
-        return self._admission(_named_call(action, arguments, spend, job, refunds), secret_fields).wait()
+        """Return leave to do `action` once, or raise. A spend for a `job` draws on that job's hold.
+
+        With `reserve=False` the spend is judged but not counted, for work whose steps each ask again.
+        """
+        call = _named_call(action, arguments, spend, job, refunds)
+        return self._admission(call, secret_fields, reserve=reserve).wait()
 
     async def admit_async(
         self,
@@ -115,10 +120,11 @@ class Guard:
         spend: Money | None = None,
         job: str | None = None,
         refunds: bool = False,
+        reserve: bool = True,
         secret_fields: Iterable[str] = (),
     ) -> AsyncTicket:
         call = _named_call(action, arguments, spend, job, refunds)
-        return await self._admission(call, secret_fields).wait_async()
+        return await self._admission(call, secret_fields, reserve=reserve).wait_async()
 
     async def admit_call(
         self, tool: "Tool", arguments: Mapping[str, Any], *, private_key: str | None = None
@@ -138,10 +144,14 @@ class Guard:
         return self._admission(_tool_call(action, arguments or {})).foresee()
 
     def _admission(
-        self, call: Call, secret_fields: Iterable[str] = (), route: Mapping[str, str] | None = None
+        self,
+        call: Call,
+        secret_fields: Iterable[str] = (),
+        route: Mapping[str, str] | None = None,
+        reserve: bool = True,
     ) -> Admission:
         secret = (secret_fields,) if isinstance(secret_fields, str) else tuple(secret_fields)
-        return Admission(self._parts, self._queue, self._keys, call, secret, route)
+        return Admission(self._parts, self._queue, self._keys, call, secret, route, reserve)
 
     def protect_key(self, private_key: str) -> None:
         """Block every call that holds this key, and keep it out of the journal."""

@@ -170,3 +170,27 @@ def test_the_queue_is_bounded(guards, monkeypatch):
         with pytest.raises(ApprovalDeniedError) as caught:
             guard.admit("two")
     assert caught.value.code == "queue_full"
+
+
+def test_a_fallback_applies_only_in_its_block_and_only_without_a_policy(guards):
+    guard = guards()
+    with guard.acting(fallback=Policy(redact="pin"), wait=False):
+        approval = pending_id(guard.admit, "act", {"pin": 1})
+        assert guard.approvals.get(approval).arguments == {"pin": "[redacted]"}
+        guards(allow_all()).admit("act")
+        with guard.acting(fallback=allow_all()):
+            guard.admit("act")
+        guard.publish(Policy(block="*"))
+        with guard.acting(fallback=allow_all()), pytest.raises(PolicyBlockError):
+            guard.admit("act")
+    guard.unpublish()
+    guard.admit("act")
+
+
+def test_a_spend_that_is_only_judged(guards):
+    guard = guards(allow_all(total=100))
+    with guard.admit("hire", spend=(100, "bitcoin"), reserve=False):
+        payer(guard, [])(60)
+    with pytest.raises(PolicyBlockError):
+        guard.admit("hire", spend=(41, "bitcoin"), reserve=False)
+    assert spent(guard) == 60
