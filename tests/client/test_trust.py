@@ -299,6 +299,7 @@ class TestNumbers:
 
 async def test_no_key_shows_in_a_repr_log_error_or_request(js_server, identity, caplog):
     caplog.set_level(logging.DEBUG)
+    api_key = "stored-secret"
     async with AutomorphClient(js_server.url, identity, token="bearer-secret") as client:
         shown = [
             repr(identity),
@@ -309,10 +310,10 @@ async def test_no_key_shows_in_a_repr_log_error_or_request(js_server, identity, 
         for kind, settings in [("forge", {}), ("drop", {}), ("status", {"status": 401}), ("html", {})]:
             js_server.fault(kind, **settings)
             with pytest.raises(AutomorphError) as caught:
-                await client.set_sdk_key(service="s", api_key="stored-" + "secret")
+                await client.set_sdk_key(service="s", api_key=api_key)
             shown += [repr(caught.value), caught.value.hint, *traceback.format_exception(caught.value)]
     text = "".join(shown) + caplog.text
     shared_secret = derive_shared_secret(identity.private_key, js_server.public_key).hex()
-    for secret in (identity.private_key, shared_secret, "bearer-secret", "stored-secret"):
+    for secret in (identity.private_key, shared_secret, "bearer-secret", api_key):
         assert secret not in text
     assert identity.private_key not in json.dumps(js_server.report())
