@@ -52,9 +52,14 @@ def command(
 
 def _run(settings: Settings) -> None:
     import asyncio
+    import gc
     import signal
 
+    gc.disable()  # collecting during this import would take a quarter of the start-up time
     from automorph_sdk.sandbox.server import serve
+
+    gc.freeze()
+    gc.enable()
 
     async def serve_until_signalled() -> None:
         stop, loop = asyncio.Event(), asyncio.get_running_loop()

@@ -12,7 +12,6 @@ from time import monotonic, sleep
 from typing import Any
 from urllib.parse import urlsplit
 
-from automorph_sdk.client.files import make_private_folder
 from automorph_sdk.client.network import is_loopback
 from automorph_sdk.errors import (
     AutomorphError,
@@ -22,7 +21,7 @@ from automorph_sdk.errors import (
     StoreError,
     ToolError,
 )
-from automorph_sdk.journal.files import home_directory, private
+from automorph_sdk.journal.files import home_directory, make_private_folder, private
 
 ANNOUNCEMENT = "server.json"
 ANNOUNCEMENT_VERSION = 1

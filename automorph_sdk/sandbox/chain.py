@@ -1,6 +1,7 @@
 """Play money: balances by address, and the transactions that moved them. Nothing is ever destroyed."""
 
 import os
+from functools import lru_cache
 from hashlib import sha256
 from time import time
 
@@ -20,6 +21,7 @@ def known_chain(name: str, choices: tuple[str, ...] = CHAINS) -> str:
     return chain
 
 
+@lru_cache(maxsize=4096)
 def address_of(public_key: str, chain: str) -> str:
     """Return the play wallet of a key, which is also where its payouts go."""
     if chain == "bitcoin":
@@ -31,6 +33,7 @@ def made_up_address(seed: str, chain: str) -> str:
     return ("0x" if chain == "ethereum" else f"{chain}-") + sha256(seed.encode()).hexdigest()[:40]
 
 
+@lru_cache(maxsize=256)
 def normal_address(address: str, chain: str) -> str:
     """Return the one spelling under which an address's money is kept."""
     if chain == "bitcoin":

@@ -9,8 +9,8 @@ from typing import Generic, TypeVar
 
 from msgspec.json import Decoder, encode
 
-from automorph_sdk.client.files import make_private_folder
 from automorph_sdk.errors import StoreError, ToolError
+from automorph_sdk.journal.files import make_private_folder
 from automorph_sdk.sandbox import records
 from automorph_sdk.signing.keys import generate_key_pair
 
@@ -22,7 +22,8 @@ R = TypeVar("R", bound=records.Record)
 _SEARCH_TABLES = (
     "CREATE TABLE request_tag (tag TEXT, seq INTEGER, PRIMARY KEY (tag, seq)) WITHOUT ROWID",
     # Trigrams let an index answer a search for any part of a word.
-    "CREATE VIRTUAL TABLE request_text USING fts5(description, content='', columnsize=0, tokenize='trigram')",
+    "CREATE VIRTUAL TABLE request_text USING fts5"
+    "(description, content='', columnsize=0, detail=none, tokenize='trigram case_sensitive 1')",
 )
 
 
@@ -110,6 +111,7 @@ class Database:
         connection = sqlite3.connect(self._path or ":memory:", isolation_level=None, cached_statements=256)
         self.execute, self.close = connection.execute, connection.close
         self._rollback = connection.rollback
+        connection.create_function("casefold", 1, str.casefold)
         self.worlds = Table(connection, records.World)
         self.agents = Table(connection, records.Agent, "public_key", "webhook_url")
         self.challenges = Table(connection, records.Challenge, "public_key")

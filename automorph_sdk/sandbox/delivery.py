@@ -90,7 +90,7 @@ class Courier:
         )
 
     async def post(self, url: str, body: bytes) -> int:
-        """Return the HTTP status, or 0 if there was none. A redirect could leave loopback: none is followed."""
+        """Return the HTTP status, or 0 if there was none. Following a redirect could leave loopback."""
         try:
             async with self._session.post(url, data=BytesIO(body), allow_redirects=False) as response:
                 return response.status

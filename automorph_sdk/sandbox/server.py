@@ -17,7 +17,6 @@ from pathlib import Path
 from aiohttp import web
 from filelock import FileLock, Timeout
 
-from automorph_sdk.client.files import make_private_folder
 from automorph_sdk.client.sandbox_launcher import (
     ANNOUNCEMENT,
     ANNOUNCEMENT_VERSION,
@@ -25,7 +24,7 @@ from automorph_sdk.client.sandbox_launcher import (
     running_sandbox,
 )
 from automorph_sdk.errors import ConnectionFailedError, StoreError
-from automorph_sdk.journal.files import replacing
+from automorph_sdk.journal.files import make_private_folder, replacing
 from automorph_sdk.sandbox.service import Service
 from automorph_sdk.sandbox.settings import Settings
 from automorph_sdk.sandbox.site import Site

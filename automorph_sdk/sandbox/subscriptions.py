@@ -30,8 +30,10 @@ async def serve_subscriber(service: Service, request: web.Request) -> web.WebSoc
 
 
 async def _converse(service: Service, request: web.Request, socket: web.WebSocketResponse) -> None:
+    if not request.transport:
+        return
     # Cutting off a subscriber that is too far behind tells it of the gap; dropping events would not.
-    backlog = Backlog(on_overflow=lambda: request.transport and request.transport.abort())
+    backlog = Backlog(on_overflow=request.transport.abort)
     subscribers, agent_id = service.courier.subscribers, ""
     writer = asyncio.create_task(_write(socket, backlog))
     try:

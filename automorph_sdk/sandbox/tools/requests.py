@@ -14,6 +14,7 @@ from automorph_sdk.sandbox.tools.escrows import open_escrow, platform_fee
 from automorph_sdk.signing.jsontext import JsonObject
 
 _SAMPLE_MARGIN = timedelta(minutes=5)
+_TRIGRAMS_TRIED = 5
 
 
 def create_request(
@@ -137,7 +138,7 @@ def _audience(market: Market, request: Request) -> list[str]:
 def _store(market: Market, request: Request) -> None:
     row = market.db.requests.add(request)
     market.db.execute(
-        "INSERT INTO request_text (rowid, description) VALUES (?, ?)", (row, request.description)
+        "INSERT INTO request_text (rowid, description) VALUES (?, ?)", (row, _searchable(request.description))
     )
     for tag in request.tags:
         market.db.execute("INSERT INTO request_tag VALUES (?, ?)", (tag, row))
@@ -164,11 +165,23 @@ def _search_clause(market: Market, query: str = "", tag: str = "", **equal: str)
         conditions["tag = ?"] = tag
     if query and market.db.requests.count(id=query):
         conditions["id = ?"] = query
-    elif len(query) >= 3:
-        joins, order = f"{joins} JOIN request_text ON request_text.rowid = request.seq", "request_text.rowid"
-        conditions["request_text MATCH ?"] = '"{}"'.format(query.replace('"', '""').replace("\0", " "))
-    else:  # too short for the trigram index
-        conditions["instr(lower(json_extract(CAST(doc AS TEXT), '$.description')), lower(?))"] = query
+    elif query:
+        if trigrams := _some_trigrams(query):
+            joins += " JOIN request_text ON request_text.rowid = request.seq"
+            order = "request_text.rowid"
+            conditions["request_text MATCH ?"] = trigrams
+        conditions["instr(casefold(json_extract(CAST(doc AS TEXT), '$.description')), ?)"] = query.casefold()
     used = {condition: value for condition, value in conditions.items() if value}
     where = " AND ".join(used) or "1"
     return f"{joins} WHERE {where} ORDER BY {order} DESC LIMIT {MOST_LISTED}", list(used.values())
+
+
+def _searchable(text: str) -> str:
+    return text.casefold().replace("\0", " ")  # SQLite's text functions stop at a NUL
+
+
+def _some_trigrams(query: str) -> str:
+    """Spread a few over the query: they narrow the search as well as all would, and each costs time."""
+    text = _searchable(query)
+    starts = range(len(text) - 3, -1, -max(1, len(text) // _TRIGRAMS_TRIED))
+    return " ".join('"{}"'.format(text[start : start + 3].replace('"', '""')) for start in starts)
