@@ -5,6 +5,7 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from time import monotonic
 from typing import Generic, TypeVar
 
@@ -25,20 +26,13 @@ class Signal:
             with suppress(RuntimeError):  # the waiter's loop has closed
                 wake()
 
-    async def until(self, condition: Callable[[], object], timeout: float | None = None) -> None:
-        """Return when the condition holds, or after `timeout` seconds."""
-        loop, woken = asyncio.get_running_loop(), asyncio.Event()
-
-        def wake() -> None:
-            loop.call_soon_threadsafe(woken.set)
-
+    async def until(self, condition: Callable[[], object]) -> None:
+        woken = asyncio.Event()
+        wake = partial(asyncio.get_running_loop().call_soon_threadsafe, woken.set)
         try:
-            async with asyncio.timeout(timeout):
-                while self._enlist(wake, condition):
-                    await woken.wait()
-                    woken.clear()
-        except TimeoutError:
-            pass
+            while self._enlist(wake, condition):
+                await woken.wait()
+                woken.clear()
         finally:
             self.waiters.discard(wake)
 

@@ -67,6 +67,7 @@ class PubSubConnection:
         self._stream: EventStream | BlockingEventStream
         if _in_event_loop():
             self._stream = EventStream(self._client, **options)
+            self._stream.start()
             _tasks.add(task := asyncio.create_task(self._dispatch(self._stream)))
             task.add_done_callback(_tasks.discard)
         else:

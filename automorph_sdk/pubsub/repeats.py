@@ -18,7 +18,7 @@ _FACTS = {
 _SENDING_DELAY_MS = 60_000
 
 
-def _fact(event: Event) -> bytes | None:
+def _fact(event: Event) -> int | None:
     if (names := _FACTS.get(kind := event["payloadType"])) is None:
         return None
     return fingerprint(f"{kind}{[*map(event.body.get, names)]}")

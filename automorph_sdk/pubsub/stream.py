@@ -2,6 +2,7 @@
 
 import asyncio
 import weakref
+from contextlib import suppress
 from time import monotonic
 from typing import TYPE_CHECKING, Any, Self
 
@@ -88,19 +89,22 @@ class EventStream(_Stream):
         super().__init__(client, StreamOptions.from_keywords(options))
         self._turn_ends = 0.0
 
-    def _start(self) -> None:
+    def start(self) -> None:
+        """Begin to connect now, without waiting. Otherwise entering or iterating does it."""
         self._subscription.client_loop = asyncio.get_running_loop()
         self._subscription.start()
 
     async def __aenter__(self) -> Self:
-        self._start()
+        self.start()
         self._deadline = monotonic() + self._subscription.client.options.timeout
         try:
             while not self._is_confirmed():
                 if notice := self._take_notice():
                     await call(*notice, self._on_error)
                 else:
-                    await self._backlog.changed.until(self._entry_can_go_on, self._deadline - monotonic())
+                    with suppress(TimeoutError):
+                        async with asyncio.timeout(self._deadline - monotonic()):
+                            await self._backlog.changed.until(self._entry_can_go_on)
             while notice := self._take_notice():
                 await call(*notice, self._on_error)
         except BaseException:
@@ -122,7 +126,7 @@ class EventStream(_Stream):
     async def __anext__(self) -> Event:
         while True:
             if not self._backlog.items:
-                self._start()
+                self.start()
                 await self._backlog.changed.until(self._has_news)
             elif monotonic() > self._turn_ends:
                 await asyncio.sleep(0)
@@ -144,13 +148,14 @@ class BlockingEventStream(_Stream):
         inner = client if isinstance(client, AutomorphClient) else client.async_client
         super().__init__(inner, StreamOptions.from_keywords(options))
 
-    def _start(self) -> None:
+    def start(self) -> None:
+        """Begin to connect now, without waiting. Otherwise entering or iterating does it."""
         if self._sync_client and not (self._subscription.started or self._subscription.closed):
             self._subscription.client_loop = self._sync_client.run(_running_loop())
         self._subscription.start()
 
     def __enter__(self) -> Self:
-        self._start()
+        self.start()
         self._deadline = monotonic() + self._subscription.client.options.timeout
         try:
             while not self._is_confirmed():
@@ -182,7 +187,7 @@ class BlockingEventStream(_Stream):
         deadline = None if timeout is None else monotonic() + timeout
         while True:
             if not self._backlog.items:
-                self._start()
+                self.start()
                 remaining = None if deadline is None else deadline - monotonic()
                 if not self._backlog.changed.block_until(self._has_news, remaining):
                     return None

@@ -128,7 +128,7 @@ class Subscription:
         timeout = self.client.options.timeout
         try:
             async with asyncio.timeout(timeout) as deadline:
-                url, headers = await self._on_client_loop(self._locate())
+                url, headers = await self._locate()
                 async with open_wire(url, headers, self.client.options) as wire:
                     key, secret = await self._subscribe(wire)
                     deadline.reschedule(None)
@@ -142,7 +142,9 @@ class Subscription:
         url = self.options.url
         if url is None or socket_url(url) == SANDBOX:
             url = await self.client.http_url()  # asked each time, as a restarted sandbox has a new port
-        return socket_url(url or ""), await self.client.options.request_headers()
+        asking = self.client.options.request_headers()
+        headers = await (self._on_client_loop(asking) if callable(self.client.options.token) else asking)
+        return socket_url(url or ""), headers
 
     async def _subscribe(self, wire: Wire) -> tuple[str, bytes]:
         """Return the server's key and our secret, once the server has confirmed."""

@@ -55,7 +55,7 @@ class _Deliveries:
         self._secret = derive_shared_secret(config.agent_private_key, config.server_public_key)
         self._lock = Lock()
         self._handled, self._failed = Recent(), Recent()
-        self._running: dict[bytes, Future[int]] = {}
+        self._running: dict[int, Future[int]] = {}
 
     def admit(self, body: bytes | bytearray | str) -> tuple[Event, Callable[[bool], int]] | Future[int]:
         """Return the event and the function that records its outcome, or the status of an earlier copy."""
@@ -75,7 +75,7 @@ class _Deliveries:
                 return first
         return event, partial(self._settle, key)
 
-    def _settle(self, key: bytes, succeeded: bool) -> int:
+    def _settle(self, key: int, succeeded: bool) -> int:
         with self._lock:
             self._failed.discard(key)
             (self._handled if succeeded else self._failed).add(key)

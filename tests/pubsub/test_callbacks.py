@@ -74,7 +74,7 @@ async def test_callbacks_run_on_the_callers_loop(server, listen):
     listener = listen(
         server.url, on_bid=note, on_payload=lambda p: seen.put_nowait(asyncio.get_running_loop())
     )
-    await asyncio.to_thread(server.send, blob(0, "bid"))
+    server.send(blob(0, "bid"))  # this blocks the loop, as a notebook's cell does
     assert [await seen.get(), await seen.get()] == [asyncio.get_running_loop()] * 2
     with pytest.raises(InvalidArgumentsError, match="would block"):
         listener.connection.wait()

@@ -244,5 +244,5 @@ def test_only_the_oldest_fingerprints_are_forgotten(monkeypatch):
     monkeypatch.setattr(recent, "REMEMBERED", 10)
     seen = recent.Recent()
     for number in range(35):
-        seen.add(bytes([number]))
-    assert [number for number in range(35) if bytes([number]) in seen] == list(range(20, 35))
+        seen.add(number)
+    assert [number for number in range(35) if number in seen] == list(range(20, 35))
