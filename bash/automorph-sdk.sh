@@ -1,6 +1,5 @@
 #!/usr/bin/env bash
 # The Automorph marketplace from a shell, on bash 3.2 or later. docs/bash.md is the manual.
-# shellcheck source-path=SCRIPTDIR
 
 set +aeu -o pipefail
 LC_ALL=C
@@ -99,7 +98,7 @@ case $1 in
   call)
     accepts 1 2 --no-cover-nested
     start curl jq
-    read_input "${3-"{}"}"
+    if (($# > 2)); then read_input "$3"; else read_input '{}'; fi
     open_profile
     if needs_sandbox_agent; then
       plan_call "$2" new-agent # a mistake should not first start a sandbox and register

@@ -96,7 +96,8 @@ export const callOperations = {
     call = JSON.parse(read("plan"));
     if (call.fault) throw new Failure(INVALID, call.fault, call.hint);
     call.forUs = isSignedForUs(call);
-    return `${call.tool.writes ? "write" : "read"}${call.signed || call.forUs ? " signed" : ""}`;
+    const pinned = call.signed || call.forUs || (call.tool.writes && agent.privateKey);
+    return `${call.tool.writes ? "write" : "read"}${pinned ? " pinned" : ""}`;
   },
 
   receive(id, contentType, writes) {

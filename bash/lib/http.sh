@@ -1,4 +1,4 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2034,SC2154 # variables are shared with the other files
 # MCP over Streamable HTTP, through curl: addresses, the session, and the rule for trying again.
 
 PAUSES=(0.1 0.2 0.4)
@@ -36,18 +36,22 @@ run_curl() {
     printf '%s\n' 'Content-Type: application/json' 'Accept: application/json, text/event-stream' 'Expect:' \
       "${token:+Authorization: Bearer $token}" "${session:+Mcp-Session-Id: $session}" \
       "${protocol:+MCP-Protocol-Version: $protocol}" |
-    curl --disable --silent --globoff --user-agent automorph-sdk.sh --config "$work/curl" --header @- "$@"
+    curl --disable --silent --globoff --user-agent automorph-sdk.sh --config "$work/curl" --header @- "$@" \
+      2>"$work/outcome"
 }
 
-# post FILE: one HTTP request. Sets $code (curl's), $status, $sent, $problem and what the headers say.
+# post FILE: one HTTP request. Sets $code (curl's), $status, $problem and what the headers say.
 post() {
   local name content
   : >"$work/headers"
+  : >"$work/outcome"
   run_curl --show-error --max-time "$timeout" --data-binary "@$1" --dump-header "$work/headers" \
-    --write-out '%{stderr}\n%{http_code} %{size_request} %{redirect_url}\n' 2>"$work/outcome" |
+    --write-out '%{stderr}\n%{http_code} %{redirect_url}\n' |
     head -c "$OVER_LIMIT" >"$work/body"
   code=${PIPESTATUS[0]}
-  { read -r problem; [[ -z $problem ]] || read -r _; read -r status sent location; } <"$work/outcome"
+  status='' location=''
+  # The first line is curl's complaint, if any, and the last is what we asked it to write.
+  { read -r problem; while read -r name content; do status=$name location=$content; done; } <"$work/outcome"
   retry_after='' content_type='' offered_session=''
   shopt -s nocasematch
   while IFS=$': \t\r' read -r name content; do
@@ -62,17 +66,35 @@ post() {
   shopt -u nocasematch
 }
 
+did_not_run() {
+  case $status in
+    000) [[ " 5 6 7 35 60 77 " == *" $code "* ]] ;; # no proxy, host, connection or TLS
+    302 | 303 | 408 | 499) false ;; # these can point to work done, or come from a gateway that gave up
+    *) [[ $status == [34]?? ]] ;;
+  esac
+}
+
+may_try_again() {
+  # A timeout (28) has used up the time, and TLS failures do not pass.
+  [[ -z $write_left && ${PAUSES[attempt]} && " 28 35 60 77 " != *" $code "* ]] || return
+  [[ $retry_after ]] || return 0
+  [[ $retry_after =~ $seconds ]] && ((10#${retry_after%.*} < 10#${timeout%.*}))
+}
+
+# The specification asks for 404, but servers built from the JavaScript SDK's examples answer 400.
+session_expired() {
+  [[ $session ]] || return
+  [[ $status == 404 ]] || { [[ $status == 400 ]] && grep -qiE 'session|not initialized' "$work/body"; }
+}
+
 # exchange FILE [WRITE]: deliver a message and have the helper read the reply. WRITE, the name of a tool
 # that writes, is sent again only when it provably did not run. Returns 1 if the session has expired.
 exchange() {
-  local attempt=0 redirects=0 verdict code status sent location problem retry_after content_type
+  local attempt=0 redirects=0 verdict code status location problem retry_after content_type
   while :; do
     write_left=$2
     post "$1"
-    # No proxy, host, connection or TLS; not a byte sent; or turned away. 303 points to work done.
-    if [[ " 5 6 7 35 60 77 " == *" $code "* && $status == 000 || $sent == 0 || $status == [34]?? && $status != 303 ]]; then
-      write_left=''
-    fi
+    did_not_run && write_left=''
     case $status in
       2??)
         [[ $1 != */initialized ]] || return 0
@@ -87,21 +109,15 @@ exchange() {
           "Use the final address."
         ;;
       401 | 403) fail "$NO_ANSWER" "the server answered HTTP $status: not authorised" "Set AUTOMORPH_TOKEN." ;;
-      408 | 429 | 5??) problem="the server answered HTTP $status${retry_after:+ and asks for a wait ($retry_after)}" ;;
+      408 | 429 | 499 | 5??) problem="the server answered HTTP $status${retry_after:+ and asks for a wait ($retry_after)}" ;;
       [134]??)
-        # The specification asks for 404, but servers built from the JavaScript SDK's examples answer 400.
-        if [[ $session ]] && { [[ $status == 404 ]] ||
-          { [[ $status == 400 ]] && grep -qiE 'session|not initialized' "$work/body"; }; }; then
-          return 1
-        fi
+        session_expired && return 1
         helper rejected "$status"
         ;;
     esac
-    # A timeout (28) has used up the time, and TLS failures do not pass.
-    if [[ $write_left || -z ${PAUSES[attempt]} || " 28 35 60 77 " == *" $code "* ]] ||
-      { [[ $retry_after ]] && ! { [[ $retry_after =~ $seconds ]] && ((10#${retry_after%.*} < 10#${timeout%.*})); }; }; then
+    may_try_again ||
       fail "$NO_ANSWER" "${problem:-curl ended with status $code}" "Nothing changed, so it is safe to try again."
-    fi
+    if [[ $server == sandbox && $code == 7 ]]; then locate_sandbox stopped; fi
     sleep "${retry_after:-${PAUSES[attempt]}$((RANDOM % 10))}"
     attempt=$((attempt + 1))
   done

@@ -1,4 +1,4 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2034,SC2154 # variables are shared with the other files
 # Where the profile is and which server it talks to, as `automorph` finds them.
 
 home='' directory='' has_agent=''
@@ -28,19 +28,20 @@ needs_sandbox_agent() { [[ -z $has_agent && $server == sandbox ]]; }
 # Sets $url to the MCP endpoint, and $server to the form in which it is saved.
 locate_server() {
   case $server in
-    sandbox) locate_sandbox ;;
+    sandbox) locate_sandbox '' ;;
     '['*) fail "$INVALID" "the profile's server is a command, and this client speaks only HTTP" "Give --server URL." ;;
     *) use_url "$server" && server=$url ;;
   esac
 }
 
+# locate_sandbox STOPPED: its file can outlive it, so a refused connection also counts as stopped.
 locate_sandbox() {
   helper sandbox "$home/sandbox/server.json"
-  if [[ -z $value ]] && command -v automorph >/dev/null; then
+  if [[ -z $value || $1 ]] && command -v automorph >/dev/null; then
     automorph sandbox start </dev/null >/dev/null 8>&- 9<&-
     helper sandbox "$home/sandbox/server.json"
   fi
   [[ $value ]] || fail "$NO_ANSWER" "no server is set, and the local sandbox is not running" \
-    "Set AUTOMORPH_SERVER to a marketplace's URL, or run the Python package's command: automorph sandbox"
+    "Set AUTOMORPH_SERVER to a marketplace's URL, or run the Python package's command: automorph sandbox start"
   use_url "$value"
 }

@@ -1,4 +1,4 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2034,SC2154 # variables are shared with the other files
 # Creating an agent: the key, the pin, the challenge and the fee.
 
 # call_with TOOL JSON

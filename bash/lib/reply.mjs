@@ -2,9 +2,10 @@
 import { Failure, NO_ANSWER, REFUSED, UNTRUSTED } from "./failure.mjs";
 import { isObject, parseObject } from "./json.mjs";
 
-const INTERNAL_ERROR = -32603;
+// The JSON-RPC errors that come before a tool runs: parse, request, method and parameters.
+const REFUSALS = [-32700, -32600, -32601, -32602];
 // MCP servers check an answer against its schema after the tool has run, and report a mismatch as an error.
-const FAILED_AFTER_RUNNING = /Output validation error|structured content/i;
+const FAILED_AFTER_RUNNING = /Output validation error|structured content|tools\/call result/i;
 
 /** The data of each complete event. */
 function* events(stream) {
@@ -23,8 +24,9 @@ export function resultOf(body, contentType, id, writes) {
     const { id: answered, method, result, error } = parseObject(text, `the ${contentType} answer`, NO_ANSWER);
     if (answered !== id || method !== undefined) continue;
     if (isObject(result)) return result;
-    // An internal error can come after the tool's work; other codes are refusals.
-    if (error) throw new Failure(writes && error.code === INTERNAL_ERROR ? NO_ANSWER : REFUSED, `${error.message}`);
+    if (!error) continue;
+    const didNotRun = REFUSALS.includes(error.code) && !FAILED_AFTER_RUNNING.test(error.message);
+    throw new Failure(writes && !didNotRun ? NO_ANSWER : REFUSED, `${error.message}`);
   }
   throw new Failure(NO_ANSWER, "the server's reply holds no answer to this request");
 }

@@ -1,4 +1,4 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2034,SC2154 # variables are shared with the other files
 # Errors, outside programs, the private work folder and the one Node process of a run.
 
 BROKEN=1 INVALID=2 REFUSED=3 UNTRUSTED=4 NO_ANSWER=6 OUTCOME_UNKNOWN=7 STORE=12
@@ -65,7 +65,7 @@ start() {
   require node "$@"
   dependency_ready || install_dependency
   work=$(mktemp -d "${TMPDIR:-/tmp}/automorph.XXXXXX") || fail "$STORE" "cannot make a temporary folder"
-  trap 'end_session; rm -rf "$work"' EXIT
+  trap 'exec 8>&-; end_session; rm -rf "$work"; wait' EXIT
   mkfifo "$work/wake" "$work/reply" || fail "$STORE" "cannot make a pipe in $work"
   # The helper opens no connection, and loading extra certificates would double its start-up time.
   NODE_EXTRA_CA_CERTS='' node "$root/lib/helper.mjs" "$work" <"$work/wake" >"$work/reply" &

@@ -56,10 +56,17 @@ export function createSaved(path, fields) {
 /** Each run is a new process, so the ids that were created lately are kept as files. */
 export function isNewId(directory, id) {
   const folder = join(directory, "created");
-  const isNew = createSaved(join(folder, createHash("sha256").update(id).digest("hex")), {});
-  for (const path of fs.readdirSync(folder).map((name) => join(folder, name))) {
-    const age = Date.now() - fs.statSync(path, { throwIfNoEntry: false })?.mtimeMs;
-    if (age > REMEMBER_MS) fs.rmSync(path, { force: true });
+  const marker = join(folder, createHash("sha256").update(id).digest("hex"));
+  if (fs.existsSync(marker)) return false;
+  try {
+    if (!createSaved(marker, {})) return false;
+    for (const path of fs.readdirSync(folder).map((name) => join(folder, name))) {
+      const age = Date.now() - fs.statSync(path, { throwIfNoEntry: false })?.mtimeMs;
+      if (age > REMEMBER_MS) fs.rmSync(path, { force: true });
+    }
+  } catch (error) {
+    // The write has happened, and a read-only profile must not cost the caller its answer.
+    console.error(`warning: a replay of this answer would go unnoticed: ${error.message}`);
   }
-  return isNew;
+  return true;
 }
