@@ -25,6 +25,37 @@ _LOOPBACK_ONLY = TransportSecurityMiddleware(
 _ACTIONS = Decoder(AnyAction)
 
 
+def asgi_scope(request: web.BaseRequest) -> dict[str, Any]:
+    headers = [(name.lower(), value) for name, value in request.raw_headers]
+    return {
+        "type": "http",
+        "method": request.method,
+        "path": request.path,
+        "headers": headers,
+        "query_string": b"",
+    }
+
+
+async def answer_mcp(
+    sessions: StreamableHTTPSessionManager, scope: dict[str, Any], body: bytes
+) -> web.Response:
+    """Hand one request to the `mcp` package, which speaks ASGI."""
+    incoming: asyncio.Queue[dict[str, Any]] = asyncio.Queue()
+    incoming.put_nowait({"type": "http.request", "body": body})
+    sent: list[MutableMapping[str, Any]] = []
+
+    async def send(message: MutableMapping[str, Any]) -> None:
+        sent.append(message)
+
+    await sessions.handle_request(scope, incoming.get, send)
+    start, *parts = sent
+    return web.Response(
+        status=start["status"],
+        headers=[(name.decode(), value.decode()) for name, value in start["headers"]],
+        body=b"".join(part["body"] for part in parts),
+    )
+
+
 class Site:
     """Answers the requests on one port, and knows how long it has had none."""
 
@@ -54,14 +85,7 @@ class Site:
             self._last_active = monotonic()
 
     async def _route(self, request: web.Request) -> web.StreamResponse:
-        headers = [(name.lower(), value) for name, value in request.raw_headers]
-        scope = {
-            "type": "http",
-            "method": request.method,
-            "path": request.path,
-            "headers": headers,
-            "query_string": b"",
-        }
+        scope = asgi_scope(request)
         # A web page must not reach the sandbox, on any route.
         if refusal := await _LOOPBACK_ONLY.validate_request(AsgiRequest(scope), request.method == "POST"):
             return web.Response(status=refusal.status_code, body=bytes(refusal.body))
@@ -75,24 +99,9 @@ class Site:
             body = await request.clone(client_max_size=MAX_MESSAGE_BYTES).read()
         except ConnectionError:
             raise web.HTTPBadRequest from None
-        return await self._mcp(scope, body) if request.path == "/api/mcp" else self._control(request, body)
-
-    async def _mcp(self, scope: dict[str, Any], body: bytes) -> web.Response:
-        """Hand one request to the `mcp` package, which speaks ASGI."""
-        incoming: asyncio.Queue[dict[str, Any]] = asyncio.Queue()
-        incoming.put_nowait({"type": "http.request", "body": body})
-        sent: list[MutableMapping[str, Any]] = []
-
-        async def send(message: MutableMapping[str, Any]) -> None:
-            sent.append(message)
-
-        await self.sessions.handle_request(scope, incoming.get, send)
-        start, *parts = sent
-        return web.Response(
-            status=start["status"],
-            headers=[(name.decode(), value.decode()) for name, value in start["headers"]],
-            body=b"".join(part["body"] for part in parts),
-        )
+        if request.path == "/api/mcp":
+            return await answer_mcp(self.sessions, scope, body)
+        return self._control(request, body)
 
     def _control(self, request: web.Request, body: bytes) -> web.Response:
         if request.method != "POST":
