@@ -14,17 +14,20 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from automorph_sdk.errors import InvalidArgumentsError, PolicyBlockError, StoreError
-from automorph_sdk.guard.grants import DEFAULT_SECONDS, Grant, TokenError, new_grant
+from automorph_sdk.guard.grants import (
+    AUDIENCE,
+    DEFAULT_SECONDS,
+    MAX_TOKEN_LENGTH,
+    Grant,
+    TokenError,
+    new_grant,
+)
 from automorph_sdk.guard.guard import Guard
 from automorph_sdk.guard.policy import Budget
 from automorph_sdk.journal.files import make_private_folder, replacing
 
-__all__ = ["AUDIENCE", "Grant", "TokenError", "TokenState", "Tokens"]
-
-AUDIENCE = "automorph-gateway"
 #: The name of the signing key's file in a profile's folder.
 KEY_FILE = "token-key.pem"
-MAX_TOKEN_LENGTH = 32_000
 _ISSUER = "automorph-sdk"
 _MOST_DESCENDANTS = 10_000
 _TABLE = """

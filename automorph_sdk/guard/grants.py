@@ -13,6 +13,8 @@ from automorph_sdk.guard.call import new_id
 from automorph_sdk.guard.patterns import compile_patterns
 from automorph_sdk.guard.policy import Budget
 
+AUDIENCE = "automorph-gateway"
+MAX_TOKEN_LENGTH = 32_000
 #: Look-ups and whole jobs.
 DEFAULT_SCOPE = ("get_*", "list_*", "search_*", "hire", "follow_job", "judge_job", "refund_job")
 DEFAULT_SECONDS = 3600

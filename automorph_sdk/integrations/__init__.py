@@ -1,0 +1,1 @@
+"""The marketplace for language models: its tools, the MCP gateway, and agent frameworks."""

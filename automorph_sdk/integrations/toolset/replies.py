@@ -1,0 +1,44 @@
+"""What a model gets back."""
+
+import json
+import re
+from typing import Any, NamedTuple
+
+from automorph_sdk.errors import AutomorphError, GuardError, InvalidArgumentsError, InvalidBlobError
+from automorph_sdk.integrations.toolset.untrusted import marked, untrusted
+
+# A model reads these, but the person who watches it cannot see them.
+_INVISIBLE = re.compile("[\x7f-\x9f\u200b\u2028-\u202e\u2060-\u2069\ud800-\udfff\ufeff\U000e0000-\U000e01ef]")
+
+
+class Reply(NamedTuple):
+    data: dict[str, Any]
+    is_error: bool = False
+
+    @property
+    def text(self) -> str:
+        """`data` as JSON, with invisible characters spelt out."""
+        text = json.dumps(self.data, ensure_ascii=False)
+        return text if text.isascii() else _INVISIBLE.sub(lambda found: json.dumps(found[0])[1:-1], text)
+
+
+def failure(error: AutomorphError) -> Reply:
+    """Only the guard's and the argument checks' words are surely ours: any other may quote an agent."""
+    message = str(error) if isinstance(error, GuardError | InvalidArgumentsError) else untrusted(str(error))
+    fields = {"code": error.code, "message": message, "hint": error.hint}
+    if isinstance(error, InvalidBlobError) and error.unverified and "id" in error.unverified:
+        fields["unverified_id"] = marked(error.unverified["id"])
+    return Reply({"error": fields}, is_error=True)
+
+
+def pending(approval_id: str, command: str, then: str) -> dict[str, Any]:
+    """`command` has a `{}` for the verb."""
+    return {
+        "status": "approval_pending",
+        "approval_id": approval_id,
+        "command": command.replace("{}", "approve", 1),
+        "show_command": command.replace("{}", "show", 1),
+        "next": "Nothing was done yet: a person must approve this, and you cannot. Tell them what you want "
+        "to do, and that `show_command` shows the details and `command` approves it, as does the dashboard. "
+        f"Then {then}.",
+    }
