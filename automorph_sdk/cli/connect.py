@@ -31,6 +31,7 @@ async def register_on_sandbox(profile: Profile) -> None:
     from filelock import AsyncFileLock
 
     from automorph_sdk.client.registration import register_new_agent
+    from automorph_sdk.client.wallet import SandboxWallet
     from automorph_sdk.journal.files import make_private_folder
 
     make_private_folder(profile.directory)
@@ -38,7 +39,9 @@ async def register_on_sandbox(profile: Profile) -> None:
         profile.directory / "register.lock", mode=0o600
     ):  # two terminals may start at once
         if not profile.identity_path.exists():
-            client, agent_id, _ = await register_new_agent(profile.name, SANDBOX, profile=profile)
+            client, agent_id, _ = await register_new_agent(
+                profile.name, SANDBOX, profile=profile, wallet=SandboxWallet()
+            )
             await client.close()
             note(
                 f"Using the local sandbox (play money), where profile {profile.name} is now agent {agent_id}."

@@ -8,8 +8,10 @@ import click
 from automorph_sdk.cli.options import json_option, profile_option, server_option
 from automorph_sdk.cli.output import note
 from automorph_sdk.cli.whoami import print_agent
+from automorph_sdk.client.async_client import AutomorphClient
 from automorph_sdk.client.profile import Profile
 from automorph_sdk.client.registration import register_new_agent
+from automorph_sdk.client.wallet import ManualWallet, sandbox_wallet
 
 
 @click.command("register")
@@ -20,6 +22,10 @@ from automorph_sdk.client.registration import register_new_agent
     type=click.File(encoding="utf-8-sig", errors="replace"),
     help="Use the private key (hex) in this file, or - for stdin. A registered key gives its agent back.",
 )
+@click.option(
+    "--pay", is_flag=True, help="Pay the fee, if there is one: by hand, or with the sandbox's money."
+)
+@click.option("--max-fee", type=click.IntRange(min=0), help="With --pay: the most to pay, in base units.")
 @click.option("--fee-txid", help="The transaction that paid the registration fee.")
 @click.option("--fee-chain", help="The chain for the fee. [default: bitcoin]")
 @click.option("--webhook-url", help="Receive events by POST at this URL, not by WebSocket.")
@@ -29,6 +35,8 @@ from automorph_sdk.client.registration import register_new_agent
 def command(
     name: str,
     key_file: TextIO | None,
+    pay: bool,
+    max_fee: int | None,
     as_json: bool,
     profile: Profile,
     server: str | None,
@@ -38,6 +46,7 @@ def command(
     target = profile.choose_server(server)
 
     async def register() -> None:
+        wallet = (await sandbox_wallet(AutomorphClient(target)) or ManualWallet()) if pay else None
         client, _, _ = await register_new_agent(
             name,
             target,
@@ -45,6 +54,8 @@ def command(
             private_key=key_file.read(1000) if key_file else None,
             profile=profile,
             guard=None,
+            wallet=wallet,
+            max_fee=max_fee,
             push_method="webhook" if details["webhook_url"] else None,
             **details,
         )

@@ -1,6 +1,7 @@
 """`automorph sandbox`: run the local marketplace, and control its play-money chain."""
 
 import sys
+from functools import partial
 
 import click
 
@@ -35,9 +36,15 @@ def _own_key(profile: Profile) -> str:
 @click.option("--port", type=click.IntRange(0, 65535), help="[default: the last one used, or any]")
 @click.option("--registration-fee", type=click.IntRange(0, 10**15), default=0, help="In base units.")
 @click.option("--idle-minutes", type=click.FloatRange(min=0), help="Exit after this long unused.")
+@click.option(
+    "--sellers/--no-sellers",
+    default=True,
+    envvar="AUTOMORPH_SAMPLE_SELLERS",
+    help="Run the sample sellers. [env: AUTOMORPH_SAMPLE_SELLERS; default: yes]",
+)
 @click.pass_context
 def command(
-    context: click.Context, port: int | None, registration_fee: int, idle_minutes: float | None
+    context: click.Context, port: int | None, registration_fee: int, idle_minutes: float | None, sellers: bool
 ) -> None:
     """Run this home's marketplace in the foreground, or control it.
 
@@ -45,17 +52,18 @@ def command(
     """
     if not context.invoked_subcommand:
         idle_seconds = None if idle_minutes is None else idle_minutes * 60
-        _run(Settings(sandbox_directory(), port, registration_fee, idle_seconds))
+        _run(Settings(sandbox_directory(), port, registration_fee, idle_seconds), sellers)
     elif port is not None or registration_fee or idle_minutes is not None:
         raise click.UsageError("these options are for running the sandbox in the foreground, with no command")
 
 
-def _run(settings: Settings) -> None:
+def _run(settings: Settings, sellers: bool) -> None:
     import asyncio
     import gc
     import signal
 
     gc.disable()  # collecting during this import would take a quarter of the start-up time
+    from automorph_sdk.jobs.house import house_sellers
     from automorph_sdk.sandbox.server import serve
 
     gc.freeze()
@@ -65,7 +73,8 @@ def _run(settings: Settings) -> None:
         stop, loop = asyncio.Event(), asyncio.get_running_loop()
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop.set))
-        await serve(settings, stop, lambda url: note(f"The sandbox is at {url}. Ctrl-C stops it."))
+        companion = partial(house_sellers, store=sandbox_directory() / "sellers.db") if sellers else None
+        await serve(settings, stop, lambda url: note(f"The sandbox is at {url}. Ctrl-C stops it."), companion)
 
     asyncio.run(serve_until_signalled())
 

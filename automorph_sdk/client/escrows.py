@@ -7,10 +7,10 @@ import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, get_args
 
 from automorph_sdk import ptlc
-from automorph_sdk.client.escrow_records import EscrowRecords, Record
+from automorph_sdk.client.escrow_records import EscrowRecords, Kind, Record
 from automorph_sdk.errors import AutomorphError, EscrowError, InvalidArgumentsError
 from automorph_sdk.tools.schema import TOOLS, Tool, value_at
 
@@ -187,6 +187,15 @@ class EscrowBook:
         escrow = await self.escrow(client, request_id)
         await self._records.flush(request_id)
         return escrow
+
+    def export(self, request_id: str) -> dict[str, Record]:
+        """Return all that is kept about a request, for `restore` in another process or on another host."""
+        return {kind: kept for kind in get_args(Kind) if (kept := self._records.read(request_id, kind))}
+
+    async def restore(self, request_id: str, exported: Mapping[str, Record]) -> None:
+        for kind in get_args(Kind):
+            if kind in exported and not self._records.read(request_id, kind):
+                await self._records.add(request_id, kind, exported[kind])
 
     def chain(self, request_id: str) -> str | None:
         """Return the chain of an escrow of ours, if anything is kept about it."""

@@ -60,3 +60,14 @@ def acting(
         yield
     finally:
         current.reset(token)
+
+
+@contextmanager
+def inside_run(*runs: str) -> Iterator[None]:
+    """Journal the block's calls under the first run, and let a halt of any of them stop it."""
+    outer = current.get()
+    token = current.set(outer._replace(runs=tuple(dict.fromkeys((*runs, *outer.runs)))))
+    try:
+        yield
+    finally:
+        current.reset(token)

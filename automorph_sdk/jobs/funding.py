@@ -1,0 +1,137 @@
+"""Paying for a job: the bill, the escrow, and the data that a refund needs."""
+
+import time
+
+from automorph_sdk.client.payments import Bill, Cashier
+from automorph_sdk.client.wallet import Payment, PaymentUnknownError, SandboxWallet, describe_amount
+from automorph_sdk.errors import EscrowError, JobError
+from automorph_sdk.jobs.tracker import Tracker, whole
+from automorph_sdk.ptlc.address import parse_address
+
+
+def _cashier(job: Tracker) -> Cashier:
+    return Cashier(job.record.id, job.jobs.store, job.client.guard, job.fence)
+
+
+async def recover_bill(job: Tracker, cashier: Cashier | None = None) -> Bill | None:
+    """Return what has been paid so far. Where the wallet cannot say, the job stops for a person."""
+    try:
+        bill = await (cashier or _cashier(job)).recover(job.wallet)
+    except PaymentUnknownError as error:
+        if job.record.state != "unsure":
+            await job.save("unsure", str(error), state="unsure", reason=str(error))
+        error.hint = (
+            f"Look in the wallet, then run `automorph jobs resume {job.record.id[:8]}` with --paid TXID or "
+            "--not-paid. From Python, call job.resolve."
+        )
+        raise
+    if job.record.state == "unsure":
+        await job.save("resolved", "by the wallet", state="chosen", reason=None)
+    return bill
+
+
+async def resolve(job: Tracker, txid: str | None) -> None:
+    cashier = _cashier(job)
+    bill = await cashier.load()
+    if bill and bill.in_doubt:
+        await cashier.resolve(bill, txid)
+    await job.save("resolved", f"paid by {txid}" if txid else "not paid", state="chosen", reason=None)
+
+
+async def payments_due(job: Tracker) -> list[Payment]:
+    bill = await recover_bill(job)
+    return bill.due if bill and bill.txids else await _quote(job)
+
+
+async def _quote(job: Tracker) -> list[Payment]:
+    """Return the payments that fund the job, checked against the signed terms and the job's limits."""
+    record, client = job.record, job.client
+    about = await job.call("get_about")
+    network = getattr(job.wallet, "network", None) or about.get("bitcoinNetwork")
+    height = await job.chain_now() if record.chain == "bitcoin" else None
+    terms = await client.escrows.check_terms(client, job.request_id, network=network, height=height)
+    assert record.price and terms.chain == record.chain
+
+    def payment(purpose: str, address: object, amount: int) -> Payment:
+        return Payment(f"{record.id} {purpose}", record.chain, str(address), amount, purpose, job.public_key)
+
+    escrow = payment("escrow", terms.address, record.price)
+    stated = about["fees"].get("bidFee") if isinstance(about.get("fees"), dict) else None
+    fee = 0 if record.request.get("fee_excluded") else whole(stated)
+    # No signature covers the fee or its address, so the limit is all that a forged answer can take.
+    if fee is None or fee > record.limits["max_fee"]:
+        raise JobError(
+            f"the marketplace asks a bid fee of {stated!r:.40}, and the limit is {record.limits['max_fee']}",
+            code="fee_too_high",
+            hint="Nothing was paid. If the fee is right, hire again with a higher max_fee (--max-fee).",
+        )
+    if not fee:
+        return [escrow]
+    if record.chain == "bitcoin":
+        address = about.get("bitcoinFeeAddress")
+        parse_address(str(address), network, what="fee address")
+    else:
+        address = (await job.call("get_registration_fee", chain=record.chain))["server_address"]
+    # The fee goes first: if the second payment fails, it is the small one that is stranded.
+    return [payment("bid fee", address, fee), escrow]
+
+
+async def fund(job: Tracker) -> None:
+    cashier = _cashier(job)
+    bill = await recover_bill(job, cashier)
+    if bill is None or bill.due:
+        bill = await _pay(job, cashier, bill)
+    *fees, escrow = bill.payments
+    if job.record.state != "paid":
+        fee = sum(payment.amount for payment in fees)
+        cost = describe_amount(escrow.amount, escrow.chain)
+        await job.save("paid", f"{cost} into escrow, and a fee of {fee:,}", state="paid", fee=fee)
+    await _lock(job, bill.txids[-1], bill.txids[0] if fees else None)
+
+
+async def _pay(job: Tracker, cashier: Cashier, earlier: Bill | None) -> Bill:
+    if job.wallet is None:
+        raise JobError(
+            "there is no wallet to pay with",
+            code="no_wallet",
+            hint=f"Pass wallet=, or pay by hand with `automorph jobs resume {job.record.id[:8]}`.",
+        )
+    payments = await _quote(job)  # also on a later try, by when the locktime may have passed
+    bill = earlier if earlier and earlier.txids else Bill(payments, [])
+    await job.save(
+        play_money=type(job.wallet) is SandboxWallet, escrow=job.client.escrows.export(job.request_id)
+    )
+    await cashier.pay(bill, job.wallet, job.request_id)
+    return bill
+
+
+async def _lock(job: Tracker, txid: str, fee_txid: str | None) -> None:
+    async def is_funded() -> bool:
+        return bool(await job.escrow())
+
+    arguments = {"request_id": job.request_id, "funding_txid": txid, "bid_fee_txid": fee_txid}
+    problem = None
+    try:
+        await job.write_once("fund_request", arguments, is_funded)
+        escrow = await job.client.escrows.secure(job.client, job.request_id)
+        if escrow.fundingTxid.lower() != txid.lower() or escrow.amount < (job.record.price or 0):
+            raise EscrowError(
+                f"the escrow is given as {escrow.amount} in {escrow.fundingTxid}, but {txid} paid it",
+                code="mismatch",
+                hint="For a refund, name the coin that you paid with `automorph refund --coin`.",
+            )
+    except EscrowError as error:
+        if job.record.intent is None:
+            raise
+        problem = error  # The money is in, so the job must still be able to get its result.
+    await job.save(
+        "locked",
+        f"the refund is in doubt: {problem}" if problem else "the refund is checked and saved",
+        durable=True,
+        state="working",
+        intent=None,
+        escrow=job.client.escrows.export(job.request_id),
+        waiting_since=time.time(),
+    )
+    if problem:
+        raise problem
