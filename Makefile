@@ -5,6 +5,7 @@ BIN := .venv/bin
 UV := .envs/uv/bin/uv
 INSTALL := $(UV) pip install --quiet --compile-bytecode
 COMPILE := $(UV) pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
+FRAMEWORKS := langchain langgraph openai_agents pydantic_ai llama_index crewai
 # Without npm, the tests that need Node are skipped.
 NODE_MODULES := $(if $(shell command -v npm),tests/js/node_modules/.done bash/node_modules/.done)
 
@@ -12,13 +13,25 @@ NODE_MODULES := $(if $(shell command -v npm),tests/js/node_modules/.done bash/no
 override TASK := $(value TASK)
 export TASK
 
-.PHONY: demo test lint generate bench lock
+.PHONY: demo test test-frameworks frameworks-pytest frameworks-mypy crewai-pytest lint generate bench lock
 
 demo: .venv/.run
 	@$(BIN)/automorph hire --budget 50000 --yes --server sandbox --profile demo -- "$$TASK"
 
 test: lint $(NODE_MODULES)
 	$(BIN)/pytest -q -n 3 --dist worksteal
+
+test-frameworks: .envs/frameworks/.done .envs/crewai/.done
+	$(MAKE) --no-print-directory --output-sync -j2 frameworks-pytest frameworks-mypy crewai-pytest
+
+frameworks-pytest:
+	.envs/frameworks/bin/pytest -q tests/frameworks
+
+frameworks-mypy:
+	.envs/frameworks/bin/mypy --cache-dir .envs/frameworks/mypy $(FRAMEWORKS:%=automorph_sdk/integrations/%.py)
+
+crewai-pytest:
+	.envs/crewai/bin/pytest -q tests/frameworks/test_crewai.py
 
 lint: .venv/.dev
 	$(BIN)/ruff check
@@ -36,6 +49,9 @@ bench: .venv/.dev .envs/peer/.done $(NODE_MODULES)
 lock: | $(UV)
 	$(COMPILE) pyproject.toml -o requirements.lock
 	$(COMPILE) pyproject.toml --extra postgres --group dev -c requirements.lock -o requirements-dev.lock
+	$(COMPILE) pyproject.toml $(FRAMEWORKS:%=--extra %) --group frameworks -o tests/frameworks/frameworks.lock
+	$(COMPILE) pyproject.toml --extra crewai --group framework-tests \
+		--override tests/frameworks/crewai-overrides.txt -o tests/frameworks/crewai.lock
 
 $(UV):
 	$(PYTHON) -m venv .envs/uv
@@ -56,6 +72,12 @@ $(BIN)/python: | $(UV)
 .envs/peer/.done: benchmarks/peers.txt | $(UV)
 	$(UV) venv --quiet --allow-existing --python $(PYTHON) .envs/peer
 	$(INSTALL) --python .envs/peer -r $<
+	@touch $@
+
+# The second has the latest CrewAI, past its pin on mcp. Most of each is never imported, so none is compiled.
+.envs/frameworks/.done .envs/crewai/.done: .envs/%/.done: tests/frameworks/%.lock | $(UV)
+	$(UV) venv --quiet --clear --python $(PYTHON) $(@D)
+	$(UV) pip install --quiet --python $(@D) --no-deps -r $< -e .
 	@touch $@
 
 %/node_modules/.done: %/package-lock.json

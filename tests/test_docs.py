@@ -30,7 +30,9 @@ def script_of(page, language):
     return "\n".join(text for kind, text in blocks if kind == language and not FILE_NAME.match(text))
 
 
-EXAMPLES = [(page, language) for page in PAGES for language in RUNNERS if script_of(page, language)]
+# tests/frameworks runs that page, where the packages that it needs are installed.
+RUNNABLE = [page for page in PAGES if page.name != "frameworks.md"]
+EXAMPLES = [(page, language) for page in RUNNABLE for language in RUNNERS if script_of(page, language)]
 
 
 @pytest.mark.parametrize(("page", "language"), EXAMPLES, ids=lambda value: getattr(value, "name", value))

@@ -1,0 +1,226 @@
+"""The guard in front of a tool's body, whatever the framework.
+
+Frameworks have many ways to call a tool, and all of them end in its function. So it is the function that
+is wrapped, where the arguments are those that the body will get.
+"""
+
+import functools
+import inspect
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager
+from typing import Any, NoReturn, Required, TypedDict, TypeVar, Unpack
+
+from pydantic import BaseModel
+
+from automorph_sdk.errors import AutomorphError, InvalidArgumentsError
+from automorph_sdk.guard import ApprovalPendingError, Guard
+from automorph_sdk.integrations.toolset.replies import Reply, failure, pending
+from automorph_sdk.tools.schema import did_you_mean
+
+T = TypeVar("T")
+Model = TypeVar("Model", bound=BaseModel)
+Function = Callable[..., Any]
+Arguments = dict[str, Any]
+Spend = Callable[..., tuple[int, str] | None]
+#: Picks a call's own arguments from among those that the framework adds.
+Sieve = Callable[[Arguments], Arguments]
+
+
+class GuardOptions(TypedDict, total=False):
+    guard: Required[Guard]
+    #: The policy's action for a tool, by the tool's name.
+    aliases: Mapping[str, str]
+    #: What a call costs, as for `Guard.action`, by the tool's name.
+    spends: Mapping[str, Spend]
+    #: Whether a call waits for its approval, or answers at once that it is pending.
+    wait: bool
+
+
+class Gate:
+    """Admits one tool's calls. `refuse` returns or raises what tells the model that a call did not run."""
+
+    def __init__(
+        self, guard: Guard, action: str, spend: Spend | None, wait: bool, refuse: Callable[[Reply], Any]
+    ) -> None:
+        self.spends = spend is not None
+        #: Given what the body raised.
+        self.on_error: Callable[[Exception], Any] = _raise
+        self._store = guard.store
+        self._refuse = refuse
+        self._as_model = functools.partial(guard.acting, details={"caller": "model"}, wait=wait)
+        guarded = guard.action(action, spend=spend)
+        self._admitted = contextmanager(guarded(_hold))
+        self._admitted_async = asynccontextmanager(guarded(_hold_async))
+
+    def run(self, arguments: Arguments, body: Callable[[], Any]) -> Any:
+        ticket = ExitStack()
+        try:
+            with self._as_model():
+                ticket.enter_context(self._admitted(**arguments))
+        except AutomorphError as error:
+            return self._refused(error)
+        try:
+            with ticket:
+                return body()
+        except Exception as error:
+            return self.on_error(error)
+
+    async def run_async(self, arguments: Arguments, body: Callable[[], Awaitable[Any]]) -> Any:
+        ticket = AsyncExitStack()
+        try:
+            with self._as_model():
+                await ticket.enter_async_context(self._admitted_async(**arguments))
+        except AutomorphError as error:
+            return self._refused(error)
+        try:
+            async with ticket:
+                return await body()
+        except Exception as error:
+            return self.on_error(error)
+
+    def wrap(
+        self, function: Function, sieve: Sieve = dict, *, like: Function | None = None, awaits: bool = False
+    ) -> Function:
+        """Return `function` behind the gate, with its own signature or that of `like`.
+
+        `awaits` says that it returns an awaitable, whether or not it is declared async.
+        """
+        like = like or function
+        signature = inspect.signature(like)
+
+        def blocking(*args: Any, **kwargs: Any) -> Any:
+            return self.run(sieve(_by_name(signature, args, kwargs)), lambda: function(*args, **kwargs))
+
+        async def awaiting(*args: Any, **kwargs: Any) -> Any:
+            arguments = sieve(_by_name(signature, args, kwargs))
+            return await self.run_async(arguments, lambda: function(*args, **kwargs))
+
+        return disguised(awaiting if awaits or is_async(function) else blocking, like)
+
+    def wrap_methods(self, tool: Model, names: Iterable[str], sieve: Sieve = dict) -> Model:
+        """Return a copy of `tool`, of a subclass that guards these methods, so that its copies do too."""
+        original = type(tool)
+
+        def guarded(name: str) -> Function:
+            method = getattr(original, name)
+
+            # The body sees an instance of its own class, so one method calling another is admitted once.
+            def blocking(self_: Model, /, *args: Any, **kwargs: Any) -> Any:
+                return self.wrap(getattr(_recast(self_, original), name), sieve)(*args, **kwargs)
+
+            async def awaiting(self_: Model, /, *args: Any, **kwargs: Any) -> Any:
+                return await blocking(self_, *args, **kwargs)
+
+            return functools.wraps(method)(awaiting if is_async(method) else blocking)
+
+        methods = {name: guarded(name) for name in names}
+        subclass = type(original.__name__, (original,), {"__module__": __name__, **methods})
+        return _recast(tool.model_copy(), subclass)
+
+    def _refused(self, error: AutomorphError) -> Any:
+        if isinstance(error, ApprovalPendingError):
+            return self._refuse(Reply(pending(error.approval_id, self._store)))
+        return self._refuse(failure(error))
+
+
+def gates(
+    tools: Iterable[T],
+    name_of: Callable[[T], str],
+    refuse: Callable[[Reply], Any] = lambda reply: reply.text,
+    **options: Unpack[GuardOptions],
+) -> list[tuple[T, Gate]]:
+    """Pair each tool with its gate. A misspelt name would let a tool past its budget, so it is refused."""
+    named = [(name_of(tool), tool) for tool in tools]
+    names = [name for name, _ in named]
+    _require_known(options, GuardOptions.__annotations__, "there is no option")
+    guard = require_guard(options.get("guard"))
+    aliases, spends = options.get("aliases") or {}, options.get("spends") or {}
+    _require_known(aliases, names, "aliases: there is no tool")
+    _require_known(spends, names, "spends: there is no tool")
+    wait = options.get("wait", False)
+    return [
+        (tool, Gate(guard, aliases.get(name, name), spends.get(name), wait, refuse)) for name, tool in named
+    ]
+
+
+def require_guard(guard: object) -> Guard:
+    if isinstance(guard, Guard):
+        return guard
+    raise InvalidArgumentsError(f"guard must be a Guard, not a {type(guard).__name__}")
+
+
+def require_kind(tool: object, kind: type[T]) -> T:
+    if isinstance(tool, kind):
+        return tool
+    raise InvalidArgumentsError(
+        f"cannot guard a {type(tool).__name__}: expected a {kind.__module__}.{kind.__name__}",
+        code="unguardable",
+    )
+
+
+def require_inherited(tool: Any, base: type, methods: Iterable[str]) -> None:
+    """Refuse a tool that has a way in of its own, which could do the work without passing the gate."""
+    for method in (*methods, "__call__"):
+        if inspect.getattr_static(tool, method, None) is not _defined(base, method):
+            raise InvalidArgumentsError(
+                f"cannot guard {tool.name}: it overrides {method}",
+                code="unguardable",
+                hint="Make a tool from a function that calls it, and guard that one.",
+            )
+
+
+def without(kind: type) -> Sieve:
+    """Leave out a framework's context object, which is not the model's and differs from call to call."""
+    return lambda given: {name: value for name, value in given.items() if not isinstance(value, kind)}
+
+
+def is_async(function: Function) -> bool:
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
+
+
+def disguised(wrapper: Function, function: Function) -> Function:
+    """Give `wrapper` the name, signature and type hints by which frameworks decide what to pass."""
+    wrapper.__signature__ = inspect.signature(function)  # type: ignore[attr-defined]
+    while isinstance(function, functools.partial):
+        function = function.func
+    return functools.wraps(function if inspect.isroutine(function) else function.__call__)(wrapper)  # type: ignore[operator]
+
+
+def _defined(kind: type, name: str) -> Any:
+    return next((vars(each)[name] for each in kind.__mro__ if name in vars(each)), None)
+
+
+def _raise(error: Exception) -> NoReturn:
+    raise error
+
+
+def _hold(**arguments: Any) -> Iterator[None]:
+    yield
+
+
+async def _hold_async(**arguments: Any) -> AsyncIterator[None]:
+    yield
+
+
+def _by_name(signature: inspect.Signature, args: tuple[Any, ...], kwargs: Arguments) -> Arguments:
+    bound = signature.bind(*args, **kwargs)
+    bound.apply_defaults()
+    arguments = dict(bound.arguments)
+    for parameter in signature.parameters.values():
+        if parameter.kind is parameter.VAR_KEYWORD:
+            arguments = arguments.pop(parameter.name) | arguments
+    return arguments
+
+
+def _recast(model: BaseModel, kind: type[Model]) -> Model:
+    """An instance of `kind` that shares its state with `model`."""
+    view = object.__new__(kind)
+    for slot in BaseModel.__slots__:
+        object.__setattr__(view, slot, getattr(model, slot))
+    return view
+
+
+def _require_known(given: Iterable[str], known: Iterable[str], complaint: str) -> None:
+    for name in given:
+        if name not in known:
+            raise InvalidArgumentsError(f"{complaint} called {name!r}{did_you_mean(name, known)}")

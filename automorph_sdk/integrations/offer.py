@@ -1,0 +1,80 @@
+"""The marketplace's tools one by one, as frameworks want them."""
+
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from functools import partial
+from typing import Annotated, Any, NamedTuple, TypedDict, Unpack
+
+from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema, create_model
+
+from automorph_sdk.client import AutomorphClient, SyncAutomorphClient
+from automorph_sdk.errors import InvalidArgumentsError
+from automorph_sdk.integrations.toolset import Reply, Toolset
+from automorph_sdk.signing.jsontext import parse_json
+from automorph_sdk.tools.schema import Schema
+
+Client = AutomorphClient | SyncAutomorphClient
+
+
+class MarketOptions(TypedDict, total=False):
+    """The options of `Toolset`."""
+
+    tools: Iterable[str] | str
+    wallet: Any
+
+
+class Offer(NamedTuple):
+    """One tool. Its calls take the arguments as a mapping or as JSON text."""
+
+    name: str
+    description: str
+    parameters: Schema
+    call: Callable[[Any], Awaitable[Reply]]
+    call_sync: Callable[[Any], Reply]
+
+    def functions(
+        self, answer: Callable[[Reply], Any] = lambda reply: reply.text
+    ) -> tuple[Callable[..., Any], Callable[..., Awaitable[Any]]]:
+        """A blocking function and an async one, which take keywords and return `answer(reply)`."""
+
+        def blocking(**arguments: Any) -> Any:
+            return answer(self.call_sync(arguments))
+
+        async def awaiting(**arguments: Any) -> Any:
+            return answer(await self.call(arguments))
+
+        return blocking, awaiting
+
+    def arguments_model(self, parameters: Schema | None = None) -> type[BaseModel]:
+        """A model that shows the schema but lets any value through, for the toolset to check."""
+        parameters = parameters or self.parameters
+        fields: dict[str, Any] = {
+            name: (
+                Annotated[Any, WithJsonSchema(schema)],
+                Field(... if name in parameters["required"] else None, description=schema.get("description")),
+            )
+            for name, schema in parameters["properties"].items()
+        }
+        return create_model(self.name, __config__=ConfigDict(extra="allow"), **fields)
+
+
+def offers(client: Client, **options: Unpack[MarketOptions]) -> list[Offer]:
+    toolset = Toolset(client, **options)
+    return [
+        Offer(
+            tool.name,
+            tool.description,
+            tool.parameters,
+            partial(toolset.call, tool.name),
+            partial(toolset.call_sync, tool.name),
+        )
+        for tool in toolset.tools
+    ]
+
+
+def read_arguments(name: str, arguments: Any) -> dict[str, Any]:
+    """The arguments of a call to one of the user's tools, which may have come as JSON text."""
+    if isinstance(arguments, str):
+        arguments = parse_json(arguments.strip() or "{}")
+    if not isinstance(arguments, Mapping):
+        raise InvalidArgumentsError(f"{name}: the arguments must be a JSON object")
+    return dict(arguments)

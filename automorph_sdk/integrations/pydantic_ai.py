@@ -1,0 +1,43 @@
+"""Tools for Pydantic AI."""
+
+from collections.abc import Iterable
+from copy import copy
+from dataclasses import replace
+from typing import Any, Unpack
+
+from pydantic_ai import RunContext, Tool
+from pydantic_ai.exceptions import ToolFailed
+
+from automorph_sdk.integrations.gate import Function, Gate, GuardOptions, gates, require_kind, without
+from automorph_sdk.integrations.offer import Client, MarketOptions, offers
+from automorph_sdk.integrations.toolset import Reply
+
+
+def marketplace_tools(client: Client, **options: Unpack[MarketOptions]) -> list[Tool[Any]]:
+    """The marketplace as Pydantic AI tools."""
+    return [
+        Tool.from_schema(offer.functions(_answer)[1], offer.name, offer.description, offer.parameters)
+        for offer in offers(client, **options)
+    ]
+
+
+def guard_tools(tools: Iterable[Tool[Any] | Function], **options: Unpack[GuardOptions]) -> list[Tool[Any]]:
+    """Guarded copies of `tools`, which are `Tool`s or functions."""
+    checked = [Tool(tool) if callable(tool) else require_kind(tool, Tool) for tool in tools]
+    return [_guarded(*pair) for pair in gates(checked, lambda tool: tool.name, _refuse, **options)]
+
+
+def _answer(reply: Reply) -> str:
+    return _refuse(reply) if reply.is_error else reply.text
+
+
+def _refuse(reply: Reply) -> str:
+    raise ToolFailed(reply.text)
+
+
+def _guarded(tool: Tool[Any], gate: Gate) -> Tool[Any]:
+    schema = tool.function_schema
+    guarded = copy(tool)
+    guarded.function = gate.wrap(schema.function, without(RunContext), awaits=schema.is_async)
+    guarded.function_schema = replace(schema, function=guarded.function)
+    return guarded
