@@ -49,11 +49,13 @@ class Budgets:
         self._controls = controls
 
     def status(self, scope: str = MAIN, limits: Iterable["Budget"] = ()) -> list[BudgetStatus]:
-        """A line per unit with a budget or any spending. An extra budget takes its name and `limits`."""
+        """A line per unit with a budget or any spending.
+
+        `limits` are those of the extra budget called `scope`, or stand in where no policy is in force.
+        """
         self._controls.refresh()
-        budgets = (
-            self._controls.rulebook.budgets if scope == MAIN else {budget.unit: budget for budget in limits}
-        )
+        rulebook = self._controls.rulebook
+        budgets = rulebook.budgets if scope == MAIN and rulebook.policy else {b.unit: b for b in limits}
         lines = []
         with self._store.transaction() as tx:  # An account and its rows must be read at one moment.
             used = tx.query("SELECT unit FROM guard_accounts WHERE scope = ?", (scope,))

@@ -24,6 +24,7 @@ from automorph_sdk.guard.grants import (
 )
 from automorph_sdk.guard.guard import Guard
 from automorph_sdk.guard.policy import Budget
+from automorph_sdk.journal import Store
 from automorph_sdk.journal.files import make_private_folder, replacing
 
 #: The name of the signing key's file in a profile's folder.
@@ -128,19 +129,7 @@ class Tokens:
 
     def states(self, *, active_only: bool = True) -> list[TokenState]:
         """The tokens that were issued, each after its parent."""
-        now = time.time()
-        rows = self._store.query(
-            "SELECT claims, expires, revoked FROM guard_tokens WHERE expires > ? ORDER BY path",
-            (now if active_only else 0,),
-        )
-        return [
-            TokenState(
-                Grant.from_claims(json.loads(claims)),
-                "revoked" if revoked else "active" if expires > now else "expired",
-            )
-            for claims, expires, revoked in rows
-            if not (revoked and active_only)
-        ]
+        return token_states(self._store, active_only=active_only)
 
     def _decode(self, token: str) -> Grant:
         try:
@@ -176,6 +165,24 @@ class Tokens:
         if not isinstance(key, Ed25519PrivateKey):
             raise StoreError(f"{path} is not an Ed25519 key", code="token_key", hint=hint)
         return key
+
+
+def token_states(store: Store, *, active_only: bool = True) -> list[TokenState]:
+    """`Tokens.states`, for a reader that has no key."""
+    store.declare("delegation", _TABLE)
+    now = time.time()
+    rows = store.query(
+        "SELECT claims, expires, revoked FROM guard_tokens WHERE expires > ? ORDER BY path",
+        (now if active_only else 0,),
+    )
+    return [
+        TokenState(
+            Grant.from_claims(json.loads(claims)),
+            "revoked" if revoked else "active" if expires > now else "expired",
+        )
+        for claims, expires, revoked in rows
+        if not (revoked and active_only)
+    ]
 
 
 def _pem(key: Ed25519PrivateKey) -> bytes:

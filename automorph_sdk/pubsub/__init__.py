@@ -7,6 +7,8 @@ from automorph_sdk._lazy import lazy_exports
 _EXPORTS = {
     "connection": ["PubSubConfig", "PubSubConnection", "connect_pubsub"],
     "event": ["EVENT_TYPES", "Event", "Gap"],
+    "notifications": ["Notification", "verify_notification"],
+    "notifier": ["Notifier"],
     "results": ["encode_result", "open_result", "open_sample"],
     "stream": ["BlockingEventStream", "EventStream"],
     "webhooks": ["WebhookApp", "WebhookConfig", "webhook_handler"],
@@ -19,6 +21,11 @@ if TYPE_CHECKING:
         connect_pubsub as connect_pubsub,
     )
     from automorph_sdk.pubsub.event import EVENT_TYPES as EVENT_TYPES, Event as Event, Gap as Gap
+    from automorph_sdk.pubsub.notifications import (
+        Notification as Notification,
+        verify_notification as verify_notification,
+    )
+    from automorph_sdk.pubsub.notifier import Notifier as Notifier
     from automorph_sdk.pubsub.results import (
         encode_result as encode_result,
         open_result as open_result,

@@ -1,0 +1,32 @@
+"""What every server of ours does to stay on this machine, and out of the reach of web pages."""
+
+import re
+import socket
+
+from aiohttp import web
+
+from automorph_sdk.errors import ConnectionFailedError
+
+# Any port, since a tunnel may bring a request from another.
+_LOOPBACK_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:[0-9]{1,5})?")
+
+
+def listen(port: int, name: str) -> socket.socket:
+    """Open `port` on loopback for the server called `name`. Port 0 is any free one."""
+    try:
+        return socket.create_server(("127.0.0.1", port), backlog=1024)
+    except (OSError, OverflowError) as error:
+        raise ConnectionFailedError(
+            f"the {name} cannot listen on port {port}: {error}",
+            code="port",
+            hint="Choose another with --port.",
+        ) from error
+
+
+def refuse_strangers(request: web.BaseRequest) -> None:
+    """Refuse a name that was rebound to this machine, and a page from any other origin or port."""
+    host = request.headers.get("Host", "").lower()
+    if not _LOOPBACK_HOST.fullmatch(host):
+        raise web.HTTPMisdirectedRequest(text="This server answers only to its loopback address.")
+    if any(origin.lower() != f"http://{host}" for origin in request.headers.getall("Origin", ())):
+        raise web.HTTPForbidden(text="Other web pages may not call this server.")

@@ -1,0 +1,98 @@
+"""Serves the page and its API, behind the checks that every request passes."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from importlib.resources import files
+from pathlib import Path
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from automorph_sdk.client.loopback import listen, refuse_strangers
+from automorph_sdk.dashboard.access import Access
+from automorph_sdk.dashboard.api import SESSION_PATH, Api, reply
+from automorph_sdk.dashboard.views import Views, described
+from automorph_sdk.errors import AutomorphError, StoreError
+from automorph_sdk.guard import Guard
+from automorph_sdk.pubsub.notifier import Notifier
+
+_LARGEST_BODY = 2**16
+_STATUSES = {"not_found": 404, "no_job": 404, "not_pending": 409}
+# The system's table of types may be wrong, and with `nosniff` a browser would then refuse the scripts.
+_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+        "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+        "require-trusted-types-for 'script'; trusted-types 'none'"
+    ),
+    "Cache-Control": "no-store",
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    # Under "no-referrer", some browsers send `Origin: null` with the page's own POSTs.
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+    "X-Frame-Options": "DENY",
+}
+
+
+@asynccontextmanager
+async def serve_dashboard(
+    guard: Guard,
+    *,
+    port: int = 0,
+    name: str = "",
+    policy_path: Path | None = None,
+    notifier: Notifier | None = None,
+    on_new_link: Callable[[str], object] | None = None,
+) -> AsyncIterator[Access]:
+    """Serve the guard's store for the length of the block. Port 0 is any free one.
+
+    Where the guard has no policy in force, budgets are read from `policy_path`. The page shows `name` and
+    any trouble that `notifier` has. `on_new_link` is given the link that replaces a used one.
+    """
+    views = await guard.store.call(Views, guard, policy_path)
+    with listen(port, "dashboard") as listener:
+        access = Access(f"http://127.0.0.1:{listener.getsockname()[1]}/", on_new_link)
+        api = Api(guard, views, access, name, notifier)
+        runner = web.AppRunner(_application(api, access), access_log=None, shutdown_timeout=0.1)
+        await runner.setup()
+        checking = asyncio.create_task(api.verdict.keep_checking())
+        try:
+            await web.SockSite(runner, listener).start()
+            yield access
+        finally:
+            checking.cancel()
+            await runner.cleanup()
+
+
+def _application(api: Api, access: Access) -> web.Application:
+    assets = {file.name: file.read_bytes() for file in (files(__package__) / "static").iterdir()}
+
+    async def asset(request: web.Request) -> web.Response:
+        if (name := request.match_info["name"] or "index.html") not in assets:
+            raise web.HTTPNotFound
+        return web.Response(body=assets[name], content_type=_TYPES[name.rpartition(".")[2]], charset="utf-8")
+
+    @web.middleware
+    async def checked(request: web.Request, handler: Handler) -> web.StreamResponse:
+        refuse_strangers(request)
+        try:
+            # The page's own files hold no data, and a browser must load them before it has the token.
+            if request.match_info.handler is not asset and request.path != SESSION_PATH:
+                access.require_token(request)
+            return await handler(request)
+        except AutomorphError as error:
+            otherwise = 503 if isinstance(error, StoreError) else 400
+            return reply(described(error), error.status or _STATUSES.get(error.code, otherwise))
+
+    async def add_headers(_: web.Request, response: web.StreamResponse) -> None:
+        response.headers.update(_HEADERS)
+        if response.status == 401:
+            response.headers["WWW-Authenticate"] = 'Bearer realm="automorph"'
+
+    application = web.Application(middlewares=[checked], client_max_size=_LARGEST_BODY)
+    application.add_routes([*api.routes(), web.get("/{name:[a-z.]*}", asset)])
+    application.on_response_prepare.append(add_headers)
+    return application
