@@ -13,7 +13,7 @@ NODE_MODULES := $(if $(shell command -v npm),tests/js/node_modules/.done bash/no
 override TASK := $(value TASK)
 export TASK
 
-.PHONY: demo test test-frameworks frameworks-pytest frameworks-mypy crewai-pytest lint generate bench lock
+.PHONY: demo test test-frameworks frameworks-pytest frameworks-mypy crewai-pytest lint generate bench fuzz soak lock
 
 demo: .venv/.run
 	@$(BIN)/automorph hire --budget 50000 --yes --server sandbox --profile demo -- "$$TASK"
@@ -45,6 +45,16 @@ generate: .venv/.dev
 
 bench: .venv/.dev .envs/peer/.done $(NODE_MODULES)
 	$(BIN)/python benchmarks/run.py
+
+# For one parser or another time: make fuzz FUZZ="600 policies"
+FUZZ ?= 120
+fuzz: | $(UV)
+	$(UV) venv --quiet --allow-existing --python $(PYTHON) .envs/fuzz
+	$(INSTALL) --python .envs/fuzz -r requirements.lock atheris -e .
+	.envs/fuzz/bin/python -m tests.fuzz.run $(FUZZ)
+
+soak: .venv/.dev
+	$(BIN)/python benchmarks/soak.py
 
 lock: | $(UV)
 	$(COMPILE) pyproject.toml -o requirements.lock
