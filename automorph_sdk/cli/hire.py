@@ -6,10 +6,10 @@ import click
 
 from automorph_sdk.cli.connect import open_client
 from automorph_sdk.cli.job_options import answer_options
-from automorph_sdk.cli.job_view import Guide, can_ask, default_wallet, run_interruptibly
+from automorph_sdk.cli.job_view import Guide, default_wallet, run_interruptibly
 from automorph_sdk.cli.options import json_option, profile_option, server_option
 from automorph_sdk.client.profile import Profile
-from automorph_sdk.client.wallet import ManualWallet
+from automorph_sdk.client.wallet import ManualWallet, has_terminal
 from automorph_sdk.errors import InvalidArgumentsError
 from automorph_sdk.jobs.job import Job
 from automorph_sdk.jobs.program import Program
@@ -59,7 +59,7 @@ def command(
     stderr and the result to stdout.
     """
     checked_task(task)
-    if budget and not yes and not can_ask():
+    if budget and not yes and not has_terminal():
         raise InvalidArgumentsError(
             "there is no terminal at which to ask before paying", hint="Add --yes to pay without being asked."
         )
@@ -67,7 +67,7 @@ def command(
     async def run() -> None:
         async with open_client(profile, server) as client:
             wallet = await default_wallet(client)
-            if budget and isinstance(wallet, ManualWallet) and not can_ask():
+            if budget and isinstance(wallet, ManualWallet) and not has_terminal():
                 await client.fetch_server_public_key()  # a sandbox that is down is the likelier cause
                 raise InvalidArgumentsError(
                     "outside the sandbox you pay by hand, which takes a terminal",

@@ -13,7 +13,15 @@ import click
 from automorph_sdk.cli.output import clean, note, print_data, print_json
 from automorph_sdk.client.async_client import AutomorphClient
 from automorph_sdk.client.callbacks import call_back
-from automorph_sdk.client.wallet import ManualWallet, Payment, SandboxWallet, Wallet, describe_amount
+from automorph_sdk.client.wallet import (
+    ManualWallet,
+    Payment,
+    SandboxWallet,
+    Wallet,
+    ask_at_terminal,
+    describe_amount,
+    has_terminal,
+)
 from automorph_sdk.errors import AutomorphError, JobError
 from automorph_sdk.jobs.bids import Bid
 from automorph_sdk.jobs.job import Job
@@ -47,17 +55,12 @@ def show_step(step: Step) -> None:
     show_line(step.name, one_line(step.detail))
 
 
-def can_ask() -> bool:
-    return bool(sys.stdin and sys.stdin.isatty())
-
-
 def _read_yes_or_no(question: str) -> bool | None:
-    while True:
-        click.echo(f"{click.style(question, bold=True)} [y/n] ", nl=False, err=True)
-        if not (line := sys.stdin.readline()):
-            return None
+    styled = click.style(question, bold=True) if sys.stderr.isatty() else question
+    while line := ask_at_terminal(f"{'':12}{styled} [y/n] "):
         if (answer := line.strip().lower()) in ("y", "yes", "n", "no"):
             return answer.startswith("y")
+    return None
 
 
 @dataclass
@@ -111,8 +114,9 @@ class Guide:
                 )
                 return
             await (job.release() if verdict else job.reject())
-            # A person who says no wants the prompt back, and a program should outwait a stranger's junk.
-            await job.run(wait=None if self.check else 0)
+            if job.state == "refund_due":
+                show_line("waiting", "a while for another result, since anyone can post one. Ctrl-C is safe.")
+            await job.run()
         if job.state == "released":
             self._show_result()
         elif job.state == "refund_due":
@@ -158,7 +162,7 @@ class Guide:
         if self.yes and (self.job.record.play_money or not self.job.price):
             self._show_result()
             return True
-        if can_ask() and (self.as_json or not sys.stdout.isatty()):
+        if has_terminal() and (self.as_json or not sys.stdout.isatty()):
             note(f"\n{text}\n")  # the person must see it, and stdout must get only one that they accept
         else:
             self._show_result()
@@ -170,7 +174,7 @@ class Guide:
     async def _ask(self, question: str) -> bool | None:
         """Return None where nobody can answer."""
         with self._still():
-            return await call_back(_read_yes_or_no, question) if can_ask() else None
+            return await call_back(_read_yes_or_no, question) if has_terminal() else None
 
     def _show_result(self) -> None:
         if not self.as_json and self._shown != self.job.record.digest:

@@ -55,7 +55,7 @@ def _act(
 @json_option
 @profile_option
 @click.pass_context
-def command(context: click.Context, **options: object) -> None:
+def command(context: click.Context, /, **options: object) -> None:
     """List jobs, newest first, or act on one. JOB is a job's id, its start, or a request's id."""
     if not context.invoked_subcommand:
         context.invoke(list_jobs, **options)
@@ -140,6 +140,19 @@ def resume(
         await Guide(job, wallet, yes, check, as_json).finish()
 
     _act(name, profile, server, go_on)
+
+
+@command.command()
+@_job_argument
+@click.option("--funding-txid", help="The transaction that paid the escrow.")
+@click.option("--fee-txid", help="The transaction that paid the bid fee.")
+@profile_option
+@server_option
+def correct(
+    name: str, funding_txid: str | None, fee_txid: str | None, profile: Profile, server: str | None
+) -> None:
+    """Replace a transaction id that the marketplace refuses, as after a typo or a fee bump."""
+    _act(name, profile, server, lambda job, _: job.correct(funding_txid, fee_txid))
 
 
 @command.command()

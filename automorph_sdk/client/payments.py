@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any
@@ -87,6 +87,14 @@ class Cashier:
         bill.in_doubt = None
         await self._save(bill)
         await self._square_budgets(bill)
+
+    async def correct(self, bill: Bill, txids: Mapping[str, str | None]) -> None:
+        """Replace the transactions of a paid bill, by purpose."""
+        bill.txids = [
+            _checked_txid(txids.get(payment.purpose) or txid)
+            for payment, txid in zip(bill.payments, bill.txids, strict=True)
+        ]
+        await self._save(bill)
 
     async def pay(self, bill: Bill, wallet: Wallet, request_id: str | None = None) -> None:
         """Make the payments that are due."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import os
 import re
 import sys
 from collections.abc import Awaitable, Callable
@@ -11,9 +12,15 @@ from decimal import Decimal
 from typing import TYPE_CHECKING, Any, Protocol
 from urllib.parse import quote
 
-from automorph_sdk.client.network import SANDBOX
+from automorph_sdk.client.network import SANDBOX, backoff
 from automorph_sdk.client.sandbox_launcher import control, sandbox_url
-from automorph_sdk.errors import AutomorphError, InvalidArgumentsError, JobError, ToolError
+from automorph_sdk.errors import (
+    AutomorphError,
+    InvalidArgumentsError,
+    JobError,
+    OutcomeUnknownError,
+    ToolError,
+)
 
 if TYPE_CHECKING:
     from automorph_sdk.client.async_client import AutomorphClient
@@ -129,19 +136,28 @@ async def sandbox_wallet(client: AutomorphClient) -> SandboxWallet | None:
     if not isinstance(client.server, str):
         return None
     wallet = SandboxWallet(client.server)
-    if client.server != SANDBOX:
+    if client.server == SANDBOX:
+        return wallet
+    for attempt in range(client.options.retries + 1):
         try:
             await asyncio.to_thread(wallet.now, "bitcoin")
+            return wallet
+        except OutcomeUnknownError:  # no answer is not yet a no
+            await asyncio.sleep(backoff(attempt))
         except (AutomorphError, LookupError, TypeError, ValueError):
-            return None
-    return wallet
+            break
+    return None
 
 
-def _ask_at_terminal(question: str) -> str:
+def has_terminal() -> bool:
+    return bool(sys.stdin and sys.stdin.isatty())
+
+
+def ask_at_terminal(question: str) -> str:
+    """Return the line that is typed, which is empty at the end of input."""
     print(question, end="", file=sys.stderr, flush=True)
-    if not (line := sys.stdin.readline()):
-        raise EOFError("the input ended before a transaction id was given")
-    return line
+    # Not through sys.stdin, whose lock, held by a waiting thread, would abort the exit after Ctrl-C.
+    return os.read(sys.stdin.fileno(), 4096).decode(errors="replace")
 
 
 class ManualWallet:
@@ -151,15 +167,16 @@ class ManualWallet:
         self._ask = ask
 
     def _can_ask(self) -> bool:
-        return bool(self._ask or (sys.stdin and sys.stdin.isatty()))
+        return bool(self._ask) or has_terminal()
 
-    def _ask_for_txid(self) -> str | None:
-        question = "Transaction id (or `no` if you have not paid): "
-        while not _TXID.fullmatch(answer := (self._ask or _ask_at_terminal)(question).strip().lower()):
-            if answer in ("n", "no"):
+    def _ask_for_txid(self, payment: Payment) -> str | None:
+        while line := (self._ask or ask_at_terminal)("Transaction id (or `no` if you have not paid): "):
+            if (answer := line.strip().lower()) in ("n", "no"):
                 return None
+            if _TXID.fullmatch(answer):
+                return answer
             print("A transaction id has 64 hexadecimal digits.", file=sys.stderr)
-        return answer
+        raise PaymentUnknownError.about(payment)
 
     def pay(self, payment: Payment) -> str:
         import segno
@@ -170,7 +187,7 @@ class ManualWallet:
             )
         print(f"\nPay {payment}, in a transaction of its own:\n{payment.uri}", file=sys.stderr)
         segno.make(payment.uri, micro=False).terminal(sys.stderr, compact=True, border=2)
-        if txid := self._ask_for_txid():
+        if txid := self._ask_for_txid(payment):
             return txid
         raise NotPaidError(f"{payment} was declined")
 
@@ -178,4 +195,4 @@ class ManualWallet:
         if not self._can_ask():
             raise PaymentUnknownError.about(payment)
         print(f"\nLook in your wallet: has {payment} been paid already?", file=sys.stderr)
-        return self._ask_for_txid()
+        return self._ask_for_txid(payment)

@@ -78,13 +78,14 @@ class Auction:
     async def gather(self, wait: float | None, on_bid: Callable[[Bid], object] | None) -> bool:
         """Follow the bids until the window has closed. Return False if `wait` ends first."""
         record = self._job.record
-        closes = record.waiting_since + record.limits["window"]
+        closes: float = record.waiting_since + record.limits["window"]
+        gives_up: float = closes + record.limits["first_bid"]
 
         async def look() -> float:
             if record.provider:
                 return 0
             await self._refresh(on_bid)
-            return closes if self._bids else closes + record.limits["first_bid"]
+            return closes if self._bids else gives_up
 
         return await self._job.watch(look, wait)
 
@@ -101,8 +102,9 @@ class Auction:
         self._bids = {bid.id: bid for bid in self._bids.values() if bid.id in unchanged}
         self._bids |= {bid.id: bid for bid in fresh}
         self._listed = listed
-        for bid in fresh if on_bid else ():
-            on_bid(bid)  # type: ignore[misc]
+        if on_bid:
+            for bid in fresh:
+                on_bid(bid)
         if self._bids and self._job.record.limits["samples"]:
             await self._exchange_samples()
 
@@ -127,7 +129,7 @@ class Auction:
 
     async def choose(self, bid: Bid | None) -> None:
         """Accept `bid`, or else the cheapest. A choice that was interrupted is finished first."""
-        job, record = self._job, self._job.record
+        record = self._job.record
         if record.request["type"] == "direct":
             return await self._hire_directly()
         if record.intent == _ACCEPT:
@@ -137,9 +139,11 @@ class Auction:
             if not self._bids:
                 raise JobError("there is no bid to choose", code="no_bids", hint="Gather bids for longer.")
             bid = self.bids[0]
-        return await self._accept(job, bid)
+        return await self._accept(bid)
 
-    async def _accept(self, job: Tracker, bid: Bid) -> None:
+    async def _accept(self, bid: Bid) -> None:
+        job = self._job
+
         async def is_accepted() -> bool:
             found = await _read_bid(job, bid.id)
             return found is None or found[1] == "accepted"

@@ -86,6 +86,7 @@ class SyncJob(JobView):
     quote = _blocking(Job.quote)
     fund = _blocking(Job.fund)
     resolve = _blocking(Job.resolve)
+    correct = _blocking(Job.correct)
     collect = _blocking(Job.collect)
     release = _blocking(Job.release)
     reject = _blocking(Job.reject)

@@ -23,7 +23,8 @@ _PAID_OUT = ("released", "approved")
 
 async def _end(job: Tracker, state: str, detail: str, **changes: Any) -> None:
     if (guard := job.client.guard) and job.request_id:
-        refunded = job.record.price if state == "refunded" else None
+        # A cancelled job's bill was counted in full if only its fee was paid.
+        refunded = job.record.price if state == "refunded" or changes.get("fee") else None
         await guard.store.call(guard.budgets.close_job, job.request_id, refunded)
     await job.save(state, detail, state=state, intent=None, **changes)
 
@@ -125,7 +126,8 @@ async def _require_maturity(job: Tracker) -> None:
 
 async def cancel(job: Tracker, reason: str) -> None:
     """Drop a job whose escrow is unpaid. The marketplace has no way to withdraw its request."""
-    if job.record.state == "chosen" and (bill := await recover_bill(job)) and not bill.due:
+    bill = await recover_bill(job) if job.record.state == "chosen" else None
+    if bill and not bill.due:
         raise JobError(
             "the escrow has been paid, so the job cannot be cancelled",
             code="wrong_state",
@@ -133,4 +135,6 @@ async def cancel(job: Tracker, reason: str) -> None:
         )
     if job.record.intent == "create_request":
         await square_reservations(job.client.guard, job.record.id, "create_request", ran=False)
-    await _end(job, "cancelled", reason, reason=reason)
+    await _end(
+        job, "cancelled", reason, reason=reason, fee=bill.payments[0].amount if bill and bill.txids else None
+    )

@@ -1,5 +1,6 @@
 """Paying for a job: the bill, the escrow, and the data that a refund needs."""
 
+import logging
 import time
 
 from automorph_sdk.client.payments import Bill, Cashier
@@ -7,6 +8,8 @@ from automorph_sdk.client.wallet import Payment, PaymentUnknownError, SandboxWal
 from automorph_sdk.errors import EscrowError, JobError
 from automorph_sdk.jobs.tracker import Tracker, whole
 from automorph_sdk.ptlc.address import parse_address
+
+log = logging.getLogger(__name__)
 
 
 def _cashier(job: Tracker) -> Cashier:
@@ -36,6 +39,13 @@ async def resolve(job: Tracker, txid: str | None) -> None:
     if bill and bill.in_doubt:
         await cashier.resolve(bill, txid)
     await job.save("resolved", f"paid by {txid}" if txid else "not paid", state="chosen", reason=None)
+
+
+async def correct(job: Tracker, funding_txid: str | None, fee_txid: str | None) -> None:
+    cashier = _cashier(job)
+    if bill := await cashier.load():
+        await cashier.correct(bill, {"escrow": funding_txid, "bid fee": fee_txid})
+        await job.save("corrected", " and ".join(bill.txids))
 
 
 async def payments_due(job: Tracker) -> list[Payment]:
@@ -101,18 +111,23 @@ async def _pay(job: Tracker, cashier: Cashier, earlier: Bill | None) -> Bill:
     await job.save(
         play_money=type(job.wallet) is SandboxWallet, escrow=job.client.escrows.export(job.request_id)
     )
+    if job.jobs.store.in_memory and not job.record.play_money:
+        log.warning("job %s has no store: if this process ends, it cannot be resumed", job.record.id)
     await cashier.pay(bill, job.wallet, job.request_id)
     return bill
 
 
 async def _lock(job: Tracker, txid: str, fee_txid: str | None) -> None:
     async def is_funded() -> bool:
-        return bool(await job.escrow())
+        try:
+            return bool(await job.escrow())
+        except EscrowError:  # there is one, and it is unsound
+            return True
 
     arguments = {"request_id": job.request_id, "funding_txid": txid, "bid_fee_txid": fee_txid}
+    await job.write_once("fund_request", arguments, is_funded)
     problem = None
     try:
-        await job.write_once("fund_request", arguments, is_funded)
         escrow = await job.client.escrows.secure(job.client, job.request_id)
         if escrow.fundingTxid.lower() != txid.lower() or escrow.amount < (job.record.price or 0):
             raise EscrowError(
@@ -121,8 +136,6 @@ async def _lock(job: Tracker, txid: str, fee_txid: str | None) -> None:
                 hint="For a refund, name the coin that you paid with `automorph refund --coin`.",
             )
     except EscrowError as error:
-        if job.record.intent is None:
-            raise
         problem = error  # The money is in, so the job must still be able to get its result.
     await job.save(
         "locked",

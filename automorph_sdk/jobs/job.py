@@ -15,7 +15,7 @@ from automorph_sdk.jobs import delivery, ending, funding, posting
 from automorph_sdk.jobs.bids import Auction, Bid
 from automorph_sdk.jobs.records import JobRecord, Step
 from automorph_sdk.jobs.terms import Terms, check_seconds, draft, parent_job
-from automorph_sdk.jobs.tracker import Tracker
+from automorph_sdk.jobs.tracker import Tracker, begin
 from automorph_sdk.jobs.workplace import StoreLike, check_client, open_jobs, play_wallet
 from automorph_sdk.ptlc.refund import DEFAULT_FEE_RATE
 
@@ -100,7 +100,7 @@ class Job(JobView):
         parent = parent_job.get()
         jobs = await open_jobs(client, parent.store if parent and store is None else store)
         record = draft(client.agent_id, task, budget, terms, on_sandbox=bool(await play_wallet(client)))
-        if await jobs.store.call(jobs.add, record):
+        if await begin(client, jobs, record):
             return cls(Tracker(client, jobs, record, wallet or await play_wallet(client)))
         job = await cls.load(client, record.id, wallet=wallet, store=jobs.store)
         if (job.record.task, job.record.budget, job.record.chain) != (record.task, budget, record.chain):
@@ -178,6 +178,10 @@ class Job(JobView):
     async def resolve(self, txid: str | None) -> None:
         """Say which transaction made the payment that is in doubt, or with None that it was not made."""
         await self._take("resolve", lambda: funding.resolve(self._tracker, txid))
+
+    async def correct(self, funding_txid: str | None = None, fee_txid: str | None = None) -> None:
+        """Replace a transaction id that the marketplace refuses, as after a typo or a fee bump."""
+        await self._take("correct", lambda: funding.correct(self._tracker, funding_txid, fee_txid))
 
     async def collect(self, wait: float | None = None) -> Any:
         """Return the next result to judge. If none comes in time, the state is not `delivered`."""

@@ -7,6 +7,7 @@ import signal
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from tempfile import TemporaryDirectory
 
 from automorph_sdk.errors import InvalidArgumentsError, JobError
 
@@ -29,14 +30,19 @@ class Program:
 
     async def run(self, text: str) -> tuple[int, str]:
         """Give it `text` on stdin, and return its exit code and its output. Its stderr is ours."""
-        # Our own variables can hold the bearer token, a store's password and the way to the keys.
+        # Our variables can hold the bearer token and a store's password. With an empty home of its own, a
+        # program that runs `automorph` does not find our key either.
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("AUTOMORPH_")}
+        with TemporaryDirectory(ignore_cleanup_errors=True) as home:
+            return await self._run(text, inherited | {"AUTOMORPH_HOME": home})
+
+    async def _run(self, text: str, environment: dict[str, str]) -> tuple[int, str]:
         try:
             process = await asyncio.create_subprocess_exec(
                 *self.words,
                 stdin=asyncio.subprocess.PIPE,
                 stdout=asyncio.subprocess.PIPE,
-                env=inherited,
+                env=environment,
                 start_new_session=True,
             )
         except OSError as error:

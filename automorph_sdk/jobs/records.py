@@ -12,7 +12,7 @@ ACTIONS: dict[str, tuple[str, ...]] = {
     "bidding": ("gather", "choose", "cancel"),
     "chosen": ("fund", "cancel"),
     "unsure": ("resolve", "fund"),
-    "paid": ("fund",),
+    "paid": ("fund", "correct"),
     "working": ("collect", "refund"),
     "delivered": ("release", "reject"),
     "refund_due": ("collect", "refund", "confirm_refund"),

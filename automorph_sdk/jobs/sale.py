@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, replace
 
 from automorph_sdk import ptlc
@@ -17,7 +17,7 @@ from automorph_sdk.jobs.posting import seconds_of
 from automorph_sdk.jobs.records import JobRecord, Step
 from automorph_sdk.jobs.store import JobStore
 from automorph_sdk.jobs.terms import Parent, parent_job
-from automorph_sdk.jobs.tracker import Tracker, digest_of, rows, whole
+from automorph_sdk.jobs.tracker import Tracker, begin, digest_of, rows, whole
 from automorph_sdk.ptlc.taproot import FIRST_TIMESTAMP
 from automorph_sdk.pubsub.results import encode_result
 from automorph_sdk.signing.jsontext import JsonObject, dump_json, parse_json
@@ -55,26 +55,26 @@ def _is_open(request: JsonObject) -> bool:
     return not request.get("selectedProvider") and (seconds_of(request.get("bidEndDate")) or 0) > time.time()
 
 
-async def visit(shop: Shop, request_id: str, wants_samples: bool) -> JobRecord | None:
-    """Return the sale as this visit leaves it, or None if there is none to follow."""
+async def visit(shop: Shop, request_id: str, news: Container[str]) -> JobRecord | None:
+    """Return the sale as this visit leaves it, if there is one to follow. `news` holds events' types."""
     job_id = digest_of("sale", shop.client.agent_id, request_id)
     record = await shop.jobs.store.call(shop.jobs.find, job_id)
     request = None
     if record is None:
         request = await _read_request(shop, request_id)
-        if request is None or (record := await _consider(shop, job_id, request)) is None:
+        if request is None or (record := await _consider(shop, job_id, request, news)) is None:
             return None
-        await shop.jobs.store.call(shop.jobs.add, record)
+        await begin(shop.client, shop.jobs, record)
     if record.finished:
         return None
     job = Tracker(shop.client, shop.jobs, record, shop.wallet)
     if listener := shop.on_step:
         job.on_step = lambda step: listener(job.record, step)
     async with job.held():
-        return job.record if await _Sale(shop, job, request).advance(wants_samples) else None
+        return job.record if await _Sale(shop, job, request).advance("sample-requested" in news) else None
 
 
-async def _consider(shop: Shop, job_id: str, request: JsonObject) -> JobRecord | None:
+async def _consider(shop: Shop, job_id: str, request: JsonObject, news: Container[str]) -> JobRecord | None:
     """Return a new sale if the request is open, or ours already, and an offer has a price for it."""
     me, task, direct = shop.client.agent_id, Task.from_request(request), request.get("type") == "direct"
     is_ours = request.get("selectedProvider") == me
@@ -82,8 +82,8 @@ async def _consider(shop: Shop, job_id: str, request: JsonObject) -> JobRecord |
         return None
     if task.budget and request.get("deliveryMethod") != "escrow":  # nothing would stand behind the price
         return None
-    if is_ours and not direct:
-        # We bid, but have no record of it. If a result is there, it may well be our own.
+    if is_ours and not (direct and "request-for-bid" in news):
+        # We were hired earlier, but have no record of it. If a result is there, it may well be our own.
         answer = await shop.client.call_tool("get_results_by_request", {"request_id": task.request_id})
         if any(result.get("status") == "complete" for result in rows(answer.data, "results")):
             return None

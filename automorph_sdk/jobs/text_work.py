@@ -1,5 +1,6 @@
 """The small jobs that the sample sellers do on a text. They count and pick; they understand nothing."""
 
+import math
 import re
 from collections import Counter
 
@@ -48,7 +49,7 @@ def digest(text: str) -> str:
 
     def weight(sentence: str) -> float:
         terms = _terms(sentence)
-        return sum(frequency[term] for term in set(terms)) / (len(terms) or 1) ** 0.5
+        return sum(frequency[term] for term in set(terms)) / math.sqrt(len(terms) or 1)
 
     return (
         f"Key sentence: {max(_sentences(text), key=weight, default='')}\n{keywords(text)}\n{statistics(text)}"

@@ -54,8 +54,18 @@ def rows(answer: JsonObject, name: str) -> list[JsonObject]:
 
 def whole(value: object) -> int | None:
     """Return an amount from an answer, or None if it is not one."""
-    is_whole = type(value) is int or (type(value) is float and value.is_integer())
-    return int(value) if is_whole and isinstance(value, int | float) and value >= 0 else None
+    if type(value) is float and value.is_integer():
+        value = int(value)
+    return value if type(value) is int and value >= 0 else None
+
+
+async def begin(client: AutomorphClient, jobs: JobStore, record: JobRecord) -> bool:
+    """Save a new job, and start its run in the journal. Return False if it exists already."""
+    is_new = await jobs.store.call(jobs.add, record)
+    if is_new and client.guard:
+        start = {"agent_id": record.agent, "parent": next(iter(record.runs), None)}
+        client.guard.journal.defer("run_started", start, record.id)
+    return is_new
 
 
 class Tracker:
@@ -135,14 +145,11 @@ class Tracker:
         if text is not None:
             self.result, self._result_digest = result, record.digest
         for new in added:
-            self._announce(new, first=not before.steps, last=record.finished and not before.finished)
+            self._announce(new, last=record.finished and not before.finished)
 
-    def _announce(self, step: Step, first: bool, last: bool) -> None:
+    def _announce(self, step: Step, last: bool) -> None:
         record = self.record
         if guard := self.client.guard:
-            if first:
-                start = {"agent_id": record.agent, "parent": next(iter(record.runs), None)}
-                guard.journal.defer("run_started", start, record.id)
             facts = {"step": step.name, "request_id": record.request_id, "digest": record.digest}
             guard.journal.defer("job", facts, record.id)
             if last:
@@ -152,6 +159,8 @@ class Tracker:
 
     async def remove(self) -> None:
         await self.jobs.store.call(self.jobs.remove, self.record.id, self._holder)
+        if self.client.guard:
+            self.client.guard.journal.defer("run_cancelled", {}, self.record.id)
 
     async def call(self, tool: str, **arguments: Any) -> JsonObject:
         return (await self.client.call_tool(tool, arguments)).data
