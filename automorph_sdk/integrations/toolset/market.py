@@ -8,7 +8,8 @@ from automorph_sdk.client.async_client import AutomorphClient
 from automorph_sdk.errors import AutomorphError, InvalidArgumentsError, ToolError
 from automorph_sdk.guard import Guard
 from automorph_sdk.integrations.toolset.owners import Owners
-from automorph_sdk.integrations.toolset.untrusted import marked
+from automorph_sdk.integrations.toolset.untrusted import excerpt, marked
+from automorph_sdk.jobs.tracker import rows
 from automorph_sdk.pubsub.results import encode_result, open_result, open_sample
 from automorph_sdk.signing.jsontext import JsonObject, parse_json
 from automorph_sdk.tools.schema import Tool
@@ -70,17 +71,18 @@ class Market:
             about["seller"] = request.get("selectedProvider")
         about |= {"request": request_id, "task": request.get("description")}
         if tool.spend.get("stage") == "release":
-            rows = (await self._read("get_results_by_request", request_id=request_id)).get("results") or []
-            about["results"] = [self._opened(row).get("results") for row in rows if row.get("results")]
+            listed = rows(await self._read("get_results_by_request", request_id=request_id), "results")
+            opened = [self._opened(row) for row in listed]
+            about["results"] = [excerpt(row["results"]) for row in opened if row.get("results") is not None]
         return about
 
     async def _shown(self, data: JsonObject, owner: str | None) -> JsonObject:
-        rows = next((name for name in ("results", "samples") if isinstance(data.get(name), list)), None)
-        if rows or data.keys() & _OPENERS:
+        listed = next((name for name in ("results", "samples") if isinstance(data.get(name), list)), None)
+        if listed or data.keys() & _OPENERS:
             may_read = not owner or await self._owners.owns(str(data.get("requestId")), owner)
             show = self._opened if may_read else lambda row: _withheld(row, "not_yours")
-            data = {**data, rows: [show(row) for row in data[rows]]} if rows else show(data)
-        shown: JsonObject = marked(data, rows=rows)
+            data = {**data, listed: [show(row) for row in data[listed]]} if listed else show(data)
+        shown: JsonObject = marked(data, rows=listed)
         return shown
 
     def _opened(self, row: Any) -> Any:

@@ -25,9 +25,9 @@ class Owners:
     @staticmethod
     def refusal(job: str) -> PolicyBlockError:
         return PolicyBlockError(
-            f"{job!r:.60} is not a job that this token started",
+            f"{job!r:.60} was started by another caller",
             code="not_yours",
-            hint="Nothing was sent. A token can act only on the jobs and requests that it posted.",
+            hint="Nothing was sent. A caller can act only on the jobs and requests that it posted.",
         )
 
 

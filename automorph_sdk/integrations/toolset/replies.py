@@ -2,10 +2,13 @@
 
 import json
 import re
+import shlex
 from typing import Any, NamedTuple
 
+from automorph_sdk.client.profile import Profile
 from automorph_sdk.errors import AutomorphError, GuardError, InvalidArgumentsError, InvalidBlobError
 from automorph_sdk.integrations.toolset.untrusted import marked, untrusted
+from automorph_sdk.journal import Store
 
 # A model reads these, but the person who watches it cannot see them.
 _INVISIBLE = re.compile("[\x7f-\x9f\u200b\u2028-\u202e\u2060-\u2069\ud800-\udfff\ufeff\U000e0000-\U000e01ef]")
@@ -31,14 +34,24 @@ def failure(error: AutomorphError) -> Reply:
     return Reply({"error": fields}, is_error=True)
 
 
-def pending(approval_id: str, command: str, then: str) -> dict[str, Any]:
-    """`command` has a `{}` for the verb."""
+def pending(
+    approval_id: str,
+    store: Store,
+    profile: Profile | None = None,
+    then: str = "make this call again, with the same arguments",
+) -> dict[str, Any]:
+    """The commands name the store or the profile where it is not the default."""
+    profile, start, end = profile or Profile(), "automorph approvals", approval_id
+    if not store.in_memory and store.path != (profile.directory / "state.db").resolve():
+        start = f"AUTOMORPH_STORE={shlex.quote(store.name)} {start}"
+    elif profile.name != "default":
+        end += f" --profile {profile.name}"
     return {
         "status": "approval_pending",
         "approval_id": approval_id,
-        "command": command.replace("{}", "approve", 1),
-        "show_command": command.replace("{}", "show", 1),
-        "next": "Nothing was done yet: a person must approve this, and you cannot. Tell them what you want "
-        "to do, and that `show_command` shows the details and `command` approves it, as does the dashboard. "
-        f"Then {then}.",
+        "command": f"{start} approve {end}",
+        "show_command": f"{start} show {end}",
+        "next": "This waits for a person's approval, which you cannot give. Tell them what you want to do, "
+        "and that `show_command` shows the details and `command` approves it, as does the dashboard. "
+        f"Once they have, {then}.",
     }

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from copy import copy
@@ -11,14 +10,17 @@ from typing import TYPE_CHECKING, Any
 from automorph_sdk.client.async_client import AutomorphClient
 from automorph_sdk.client.profile import Profile
 from automorph_sdk.client.sync_client import SyncAutomorphClient
+from automorph_sdk.client.wallet import Wallet
 from automorph_sdk.errors import AutomorphError, InvalidArgumentsError, PolicyBlockError, StoreError
-from automorph_sdk.guard import ApprovalPendingError, Policy
+from automorph_sdk.guard import ApprovalPendingError
 from automorph_sdk.guard.patterns import compile_patterns
-from automorph_sdk.integrations.toolset.catalog import INSTRUCTIONS, MARKET_TOOLS, ModelTool
+from automorph_sdk.integrations.toolset import policies
+from automorph_sdk.integrations.toolset.catalog import INSTRUCTIONS, JOB_TOOLS, MARKET_TOOLS, ModelTool
+from automorph_sdk.integrations.toolset.hiring import Hiring
 from automorph_sdk.integrations.toolset.market import Market
 from automorph_sdk.integrations.toolset.owners import Owners
 from automorph_sdk.integrations.toolset.replies import Reply, failure, pending
-from automorph_sdk.signing.jsontext import JsonObject, dump_json, parse_json
+from automorph_sdk.signing.jsontext import JsonObject, checked_json, parse_json
 from automorph_sdk.tools.schema import TOOLS, Tool, did_you_mean
 from automorph_sdk.tools.validation import check_arguments
 
@@ -27,19 +29,12 @@ if TYPE_CHECKING:
 
 Arguments = Mapping[str, Any] | str | None
 
-#: In force, for a model's calls alone, where the owner has no policy. What it does not name is reviewed.
-DEFAULT_POLICY = Policy(
-    mission="A model chooses the calls, so a person approves whatever moves money",
-    allow=[tool.name for tool in TOOLS.values() if not (tool.moves_money or tool.stored_keys)],
-    review=[tool.name for tool in TOOLS.values() if tool.moves_money],
-    approval_timeout=3600.0,
-)
-
 
 class Toolset:
     """The marketplace as tools for a model, which never sees the key and cannot approve its own calls.
 
-    `tools` are the names or patterns of those to offer. The client stays the caller's to close.
+    `tools` are the names or patterns of those to offer. `wallet` pays for jobs, and is needed only off the
+    sandbox. The client stays the caller's to close.
     """
 
     INSTRUCTIONS = INSTRUCTIONS
@@ -49,7 +44,7 @@ class Toolset:
         client: AutomorphClient | SyncAutomorphClient,
         *,
         tools: Iterable[str] | str = "*",
-        wallet: Any = None,
+        wallet: Wallet | None = None,
     ) -> None:
         if isinstance(client, AutomorphClient):
             client = SyncAutomorphClient.wrap(client)
@@ -61,8 +56,10 @@ class Toolset:
             self._client = copy(self._client)
             self._client.guard = Profile().open_guard()
         self.guard = self._client.guard
-        self._market = Market(self._client, self.guard, Owners(self.guard.store))
-        self.tools = _chosen(MARKET_TOOLS, [tools] if isinstance(tools, str) else list(tools))
+        owners = Owners(self.guard.store)
+        self._market = Market(self._client, self.guard, owners)
+        self._hiring = Hiring(self._client, self.guard, owners, wallet)
+        self.tools = _chosen([*JOB_TOOLS, *MARKET_TOOLS], [tools] if isinstance(tools, str) else list(tools))
         self._checked = {tool.name: _checkable(tool) for tool in self.tools}
 
     async def call(self, name: str, arguments: Arguments = None, *, grant: Grant | None = None) -> Reply:
@@ -75,11 +72,14 @@ class Toolset:
                 details=_caller(grant),
                 budgets=grant.accounts if grant else None,
                 wait=False,
-                fallback=DEFAULT_POLICY,
+                fallback=policies.DEFAULT,
             ):
-                return Reply(await self._market.call(TOOLS[name], given, grant.id if grant else None))
+                owner = grant.id if grant else None
+                if name in TOOLS:
+                    return Reply(await self._market.call(TOOLS[name], given, owner))
+                return await self._hiring.call(name, given, owner)
         except ApprovalPendingError as error:
-            return Reply(self._pending(error.approval_id, "make this call again, with the same arguments"))
+            return Reply(pending(error.approval_id, self.guard.store, self._client.profile))
         except AutomorphError as error:
             return failure(error)
 
@@ -119,22 +119,13 @@ class Toolset:
             arguments = parse_json(arguments.strip() or "{}")
         if not isinstance(arguments, Mapping | None):
             raise InvalidArgumentsError(f"{name}: the arguments must be a JSON object")
-        given: JsonObject = _without_nulls(parse_json(dump_json(dict(arguments or {}))))
+        given: JsonObject = _without_nulls(checked_json(dict(arguments or {}))[0])
         try:
             check_arguments(self._checked[name], given)
         except InvalidArgumentsError as error:
             error.hint = "Nothing was sent. Correct the arguments to fit the tool's schema."
             raise
         return given
-
-    def _pending(self, approval_id: str, then: str) -> JsonObject:
-        command = f"automorph approvals {{}} {approval_id}"
-        profile, store = self._client.profile or Profile(), self.guard.store
-        if store.path != profile.directory / "state.db" and not store.in_memory:
-            command = f"AUTOMORPH_STORE={shlex.quote(store.name)} {command}"
-        elif profile.name != "default":
-            command += f" --profile {profile.name}"
-        return pending(approval_id, command, then)
 
 
 def _caller(grant: Grant | None) -> JsonObject:

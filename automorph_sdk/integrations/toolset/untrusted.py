@@ -4,12 +4,13 @@ The mark is JSON structure, and the value is a JSON string or subtree inside it.
 mark, and none has to be altered.
 """
 
+import json
 import re
+from hashlib import sha256
 from typing import Any
 
-from automorph_sdk.signing.jsontext import dump_json
-
 MAX_CHARACTERS = 100_000
+_EXCERPT = 4000
 
 #: Agents choose these, so they are marked even when they hold a single word.
 _WRITTEN_BY_AGENTS = frozenset(
@@ -39,10 +40,21 @@ _is_inert = re.compile(
 ).fullmatch
 
 
+def _as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def excerpt(result: Any) -> Any:
+    """A result for its approver. A long one is cut, and its hash ties the approval to the rest."""
+    if len(text := _as_text(result)) <= _EXCERPT:
+        return result
+    digest = sha256(text.encode(errors="surrogatepass")).hexdigest()
+    return f"{text[:_EXCERPT]}... ({len(text) - _EXCERPT:,} more characters; SHA-256 {digest})"
+
+
 def untrusted(value: Any) -> dict[str, Any]:
     """Mark `value` whole. One that would flood a model's context is cut, and says so."""
-    text = value if isinstance(value, str) else dump_json(value).decode()
-    if len(text) <= MAX_CHARACTERS:
+    if len(text := _as_text(value)) <= MAX_CHARACTERS:
         return {"untrusted": value}
     return {"untrusted": text[:MAX_CHARACTERS], "characters_left_out": len(text) - MAX_CHARACTERS}
 

@@ -1,0 +1,133 @@
+"""The gateway over HTTP: on loopback, for holders of a token."""
+
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import Any
+
+import msgspec
+from aiohttp import web
+from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+
+from automorph_sdk.client.loopback import listen, refuse_strangers
+from automorph_sdk.errors import (
+    AutomorphError,
+    InvalidArgumentsError,
+    PolicyBlockError,
+    StoreError,
+)
+from automorph_sdk.guard import Budget
+from automorph_sdk.guard.delegation import Tokens
+from automorph_sdk.guard.grants import DEFAULT_SECONDS, MAX_TOKEN_LENGTH, Grant, TokenError
+from automorph_sdk.integrations.gateway.children import TOKEN_PATH
+from automorph_sdk.integrations.gateway.server import GRANT, Gateway
+from automorph_sdk.integrations.gateway.shortcut import answer_call
+from automorph_sdk.sandbox.site import answer_mcp, asgi_scope
+from automorph_sdk.signing.jsontext import MAX_MESSAGE_BYTES
+
+MCP_PATH = "/mcp"
+_MOST_TOKEN_REQUEST_BYTES = 1 << 16
+_STATUSES = {InvalidArgumentsError: 400, TokenError: 401, PolicyBlockError: 403, StoreError: 503}
+
+
+class _Child(msgspec.Struct, forbid_unknown_fields=True):
+    name: str
+    scope: str | list[str] | None = None
+    budgets: list[dict[str, Any]] = []
+    seconds: float = DEFAULT_SECONDS
+    depth: int = 0
+
+
+@asynccontextmanager
+async def serve_http(gateway: Gateway, tokens: Tokens, port: int = 0) -> AsyncIterator[str]:
+    """Serve for the length of the block, and yield the MCP endpoint. Port 0 is any free one."""
+    site, listener = _Site(gateway, tokens), listen(port, "gateway")
+    server = web.Server(site.handle, access_log=None, max_field_size=MAX_TOKEN_LENGTH + 100)
+    runner = web.ServerRunner(server, shutdown_timeout=5)
+    # The exit stack keeps an error of the caller's out of the task group, which would wrap it.
+    stack = AsyncExitStack()
+    try:
+        stack.enter_context(listener)
+        await stack.enter_async_context(site.sessions.run())
+        await runner.setup()
+        stack.push_async_callback(runner.cleanup)
+        await web.SockSite(runner, listener, backlog=1024).start()
+        yield f"http://127.0.0.1:{listener.getsockname()[1]}{MCP_PATH}"
+    finally:
+        await stack.aclose()
+
+
+class _Site:
+    def __init__(self, gateway: Gateway, tokens: Tokens) -> None:
+        self._gateway = gateway
+        self._tokens = tokens
+        self._guard = gateway.toolset.guard
+        # No session outlives a request, so each one answers for its own token.
+        self.sessions = StreamableHTTPSessionManager(
+            gateway.mcp, json_response=True, stateless=True, max_request_body_size=MAX_MESSAGE_BYTES
+        )
+
+    async def handle(self, request: Any) -> web.StreamResponse:
+        refuse_strangers(request)
+        if request.path not in (MCP_PATH, TOKEN_PATH):
+            raise web.HTTPNotFound(text=f"The gateway serves {MCP_PATH} and {TOKEN_PATH}.")
+        try:
+            return await self._serve(request)
+        except AutomorphError as error:
+            return _refusal(error)
+
+    async def _serve(self, request: web.Request) -> web.Response:
+        scheme, _, token = request.headers.get("Authorization", "").strip().partition(" ")
+        if scheme.lower() != "bearer":
+            raise TokenError(
+                "the gateway needs a bearer token",
+                code="token_missing",
+                hint="`automorph token issue NAME` makes one.",
+            )
+        grant = await self._verify(token)  # before any of the body is read
+        if request.method != "POST":
+            raise web.HTTPMethodNotAllowed(request.method, ["POST"])
+        if request.path == TOKEN_PATH:
+            return await self._issue_child(token, await _body(request, _MOST_TOKEN_REQUEST_BYTES))
+        body = await _body(request, MAX_MESSAGE_BYTES)
+        response = await answer_call(self._gateway, request, body, grant)
+        if response is None:
+            response = await answer_mcp(self.sessions, asgi_scope(request) | {GRANT: grant}, body)
+        return response
+
+    async def _verify(self, token: str) -> Grant:
+        if (
+            self._guard.store.path
+        ):  # A read of SQLite never waits, and takes less time than a hop to a thread.
+            return self._tokens.verify(token)
+        return await self._guard.store.call(self._tokens.verify, token)
+
+    async def _issue_child(self, parent: str, body: bytes) -> web.Response:
+        try:
+            child = msgspec.json.decode(body, type=_Child)
+        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+            raise InvalidArgumentsError(f"the request for a token is wrong: {error}") from error
+        options = msgspec.structs.asdict(child)
+        options["budgets"] = [Budget(**each) for each in child.budgets]
+        token = await self._guard.store.call(self._tokens.issue, **options, parent=parent)
+        return web.json_response({"token": token}, headers={"Cache-Control": "no-store"})
+
+
+async def _body(request: web.Request, limit: int) -> bytes:
+    if (size := request.content_length or 0) > limit:
+        raise web.HTTPRequestEntityTooLarge(limit, size)
+    try:
+        return await request.clone(client_max_size=limit).read()
+    except ConnectionError:
+        raise web.HTTPBadRequest from None
+
+
+def _refusal(error: AutomorphError) -> web.Response:
+    status = next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 500)
+    headers = {}
+    if status == 401:  # RFC 6750: no error code where there was no token
+        fault = (
+            "" if error.code == "token_missing" else f', error="invalid_token", error_description="{error}"'
+        )
+        headers["WWW-Authenticate"] = f'Bearer realm="automorph"{fault}'
+    fields = {"code": error.code, "message": str(error), "hint": error.hint}
+    return web.json_response({"error": fields}, status=status, headers=headers)
