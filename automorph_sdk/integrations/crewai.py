@@ -1,30 +1,53 @@
 """Tools for CrewAI."""
 
+import json
 from collections.abc import Iterable
 from typing import Any, Unpack
 
 from crewai.tools.base_tool import BaseTool, Tool
+from crewai.tools.structured_tool import CrewStructuredTool
 
-from automorph_sdk.integrations.gate import Gate, GuardOptions, gates, require_inherited, require_kind
-from automorph_sdk.integrations.offer import Client, MarketOptions, offers
+from automorph_sdk.integrations.gate import (
+    Gate,
+    GuardOptions,
+    gates,
+    require_inherited,
+    require_kind,
+    with_methods,
+)
+from automorph_sdk.integrations.offer import Client, MarketOptions, Offer, offers
 from automorph_sdk.integrations.toolset import Reply
 from automorph_sdk.tools.schema import Schema
 
 _WAYS_IN = ("run", "arun", "to_structured_tool")
 
 
+class MarketplaceTool(BaseTool):
+    _offer: Offer
+
+    def __init__(self, offer: Offer) -> None:
+        model = offer.arguments_model(_nullable(offer.parameters))
+        super().__init__(
+            name=offer.name, description=offer.description, args_schema=model, cache_function=_never
+        )
+        self._offer = offer
+        if self.description != offer.description:  # CrewAI 1.6 lists the arguments here, but not their shape.
+            self.description += f"\nSchema of the arguments: {json.dumps(offer.parameters)}"
+
+    def to_structured_tool(self) -> CrewStructuredTool:
+        return _uncached(self)
+
+    # CrewAI 1.6 adds `security_context` to what the model sent.
+    def _run(self, /, *, security_context: object = None, **arguments: Any) -> str:
+        return self._offer.call_sync(arguments).text
+
+    async def _arun(self, /, *, security_context: object = None, **arguments: Any) -> str:
+        return (await self._offer.call(arguments)).text
+
+
 def marketplace_tools(client: Client, **options: Unpack[MarketOptions]) -> list[BaseTool]:
     """The marketplace as CrewAI tools."""
-    return [
-        Tool(
-            name=offer.name,
-            description=offer.description,
-            args_schema=offer.arguments_model(_nullable(offer.parameters)),
-            func=offer.functions()[0],
-            cache_function=_never,
-        )
-        for offer in offers(client, **options)
-    ]
+    return [MarketplaceTool(offer) for offer in offers(client, **options)]
 
 
 def guard_tools(tools: Iterable[BaseTool], **options: Unpack[GuardOptions]) -> list[BaseTool]:
@@ -44,7 +67,14 @@ def _guarded(tool: BaseTool, gate: Gate) -> BaseTool:
         has_async = getattr(type(tool), "_arun", None) is not getattr(BaseTool, "_arun", None)
         guarded = gate.wrap_methods(tool, ["_run", "_arun"] if has_async else ["_run"])
     guarded.cache_function = _never
-    return guarded
+    return with_methods(guarded, {"to_structured_tool": _uncached})
+
+
+def _uncached(tool: BaseTool) -> CrewStructuredTool:
+    """Agents call this form of a tool, to which CrewAI 1.6 does not pass on `cache_function`."""
+    structured = BaseTool.to_structured_tool(tool)
+    vars(structured)["cache_function"] = _never
+    return structured
 
 
 def _tell_model(error: Exception) -> str:

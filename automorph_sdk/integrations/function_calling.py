@@ -129,6 +129,8 @@ def _guarded(function: Function, gate: Gate) -> Offer:
         raise InvalidArgumentsError(
             f"{name} has a parameter that JSON cannot give: {error.message}"
         ) from error
+    if parameters.get("type") != "object":
+        raise InvalidArgumentsError(f"{name} must take all its arguments by name")
 
     def parse(arguments: Any) -> dict[str, Any] | Reply:
         try:
@@ -154,5 +156,7 @@ def _guarded(function: Function, gate: Gate) -> Offer:
 
 def _reply(result: Any) -> Reply:
     return (
-        result if isinstance(result, Reply) else Reply({"result": to_jsonable_python(result, fallback=str)})
+        result
+        if isinstance(result, Reply)
+        else Reply({"result": to_jsonable_python(result, bytes_mode="base64", fallback=str)})
     )

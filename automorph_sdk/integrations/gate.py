@@ -12,8 +12,9 @@ from typing import Any, NoReturn, Required, TypedDict, TypeVar, Unpack
 
 from pydantic import BaseModel
 
-from automorph_sdk.errors import AutomorphError, InvalidArgumentsError
+from automorph_sdk.errors import AutomorphError, GuardError, InvalidArgumentsError
 from automorph_sdk.guard import ApprovalPendingError, Guard
+from automorph_sdk.guard.call import new_id
 from automorph_sdk.integrations.toolset.replies import Reply, failure, pending
 from automorph_sdk.tools.schema import did_you_mean
 
@@ -34,6 +35,13 @@ class GuardOptions(TypedDict, total=False):
     spends: Mapping[str, Spend]
     #: Whether a call waits for its approval, or answers at once that it is pending.
     wait: bool
+
+
+class RefusedError(GuardError):
+    """A tool's body did not run. The message is the reply, for frameworks that show errors to the model."""
+
+    code = "tool_refused"
+    hint = "The tool did not run. The message says why, and what to do."
 
 
 class Gate:
@@ -98,7 +106,7 @@ class Gate:
         return disguised(awaiting if awaits or is_async(function) else blocking, like)
 
     def wrap_methods(self, tool: Model, names: Iterable[str], sieve: Sieve = dict) -> Model:
-        """Return a copy of `tool`, of a subclass that guards these methods, so that its copies do too."""
+        """Return a copy of `tool` with these methods behind the gate."""
         original = type(tool)
 
         def guarded(name: str) -> Function:
@@ -113,9 +121,7 @@ class Gate:
 
             return functools.wraps(method)(awaiting if is_async(method) else blocking)
 
-        methods = {name: guarded(name) for name in names}
-        subclass = type(original.__name__, (original,), {"__module__": __name__, **methods})
-        return _recast(tool.model_copy(), subclass)
+        return with_methods(tool, {name: guarded(name) for name in names})
 
     def _refused(self, error: AutomorphError) -> Any:
         if isinstance(error, ApprovalPendingError):
@@ -172,6 +178,14 @@ def require_inherited(tool: Any, base: type, methods: Iterable[str]) -> None:
 def without(kind: type) -> Sieve:
     """Leave out a framework's context object, which is not the model's and differs from call to call."""
     return lambda given: {name: value for name, value in given.items() if not isinstance(value, kind)}
+
+
+def with_methods(tool: Model, methods: Mapping[str, Function]) -> Model:
+    """Return a copy of `tool`, of a new subclass that has these methods, so that its own copies do too."""
+    kind = type(tool)
+    # CrewAI restores a saved tool by its class's full name, which must not lead to another tool's gate.
+    label = {"__module__": __name__, "__qualname__": f"{kind.__name__}_{new_id()}"}
+    return _recast(tool.model_copy(), type(kind.__name__, (kind,), {**label, **methods}))
 
 
 def is_async(function: Function) -> bool:

@@ -10,6 +10,7 @@ from automorph_sdk.integrations.gate import (
     Function,
     Gate,
     GuardOptions,
+    RefusedError,
     Sieve,
     gates,
     require_inherited,
@@ -22,8 +23,8 @@ _BLOCKING = ("invoke", "run", "batch", "batch_as_completed", "stream", "transfor
 _WAYS_IN = (*_BLOCKING, *(f"a{name}" for name in _BLOCKING))
 
 
-class Refusal(ToolException):
-    """The tool's function did not run. Through `invoke` and the like, the model gets this text."""
+class _Refusal(RefusedError, ToolException):
+    """LangChain passes only a `ToolException` to a tool's error handler."""
 
 
 def marketplace_tools(client: Client, **options: Unpack[MarketOptions]) -> list[BaseTool]:
@@ -58,7 +59,7 @@ def _answer(reply: Reply) -> str:
 
 
 def _refuse(reply: Reply) -> NoReturn:
-    raise Refusal(reply.text)
+    raise _Refusal(reply.text)
 
 
 def _guarded(tool: BaseTool, gate: Gate) -> BaseTool:
@@ -91,7 +92,7 @@ def _handler(tool: BaseTool) -> Callable[[ToolException], Any]:
     """Show refusals to the model, and treat the tool's own errors as before."""
 
     def handle(error: ToolException) -> Any:
-        if isinstance(error, Refusal):
+        if isinstance(error, _Refusal):
             return str(error)
         if not tool.handle_tool_error:
             raise error

@@ -99,17 +99,20 @@ class _Watcher(GraphCallbackHandler):
         self._run = run
         self._root: UUID | None = None
         self._is_paused = False
+        self._namespaces: dict[UUID | None, str | None] = {}
         self._nodes: dict[UUID, dict[str, Any]] = {}
 
     def on_chain_start(self, serialized: Any, inputs: Any, *, run_id: UUID, **details: Any) -> None:
-        self._root = self._root or run_id
-        metadata, tags = details.get("metadata") or {}, details.get("tags") or ()
-        # Whatever runs inside a node inherits its metadata, but not this tag.
-        if run_id != self._root and f"graph:step:{metadata.get('langgraph_step')}" in tags:
-            tasks = [task.rpartition(":") for task in metadata["langgraph_checkpoint_ns"].split("|")]
+        # Each task has a namespace of its own, which whatever runs inside it inherits.
+        metadata = details.get("metadata") or {}
+        self._namespaces[run_id] = namespace = metadata.get("langgraph_checkpoint_ns")
+        if self._root is None:
+            self._root = run_id
+        elif namespace and namespace != self._namespaces.get(details.get("parent_run_id"), namespace):
+            tasks = [task.rpartition(":") for task in namespace.split("|")]
             self._nodes[run_id] = node = {
                 "node": "/".join(name for name, _, _ in tasks if name),
-                "step": metadata["langgraph_step"],
+                "step": metadata.get("langgraph_step"),
                 "task": tasks[-1][2],
             }
             self._run._note("node_started", node)

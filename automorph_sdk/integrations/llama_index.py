@@ -6,13 +6,17 @@ from typing import Unpack
 from llama_index.core.tools import AsyncBaseTool, BaseTool, FunctionTool, ToolMetadata, ToolOutput
 from llama_index.core.workflow import Context
 
-from automorph_sdk.integrations.gate import Function, Gate, GuardOptions, gates, require_kind, without
+from automorph_sdk.integrations.gate import (
+    Function,
+    Gate,
+    GuardOptions,
+    RefusedError,
+    gates,
+    require_kind,
+    without,
+)
 from automorph_sdk.integrations.offer import Client, MarketOptions, offers
 from automorph_sdk.integrations.toolset import Reply
-
-
-class Refusal(Exception):
-    """The tool's function did not run. An agent shows this text to its model as an error."""
 
 
 def marketplace_tools(client: Client, **options: Unpack[MarketOptions]) -> list[FunctionTool]:
@@ -39,7 +43,7 @@ def guard_tools(tools: Iterable[BaseTool | Function], **options: Unpack[GuardOpt
 
 
 def _refuse(reply: Reply) -> None:
-    raise Refusal(reply.text)
+    raise RefusedError(reply.text)
 
 
 def _guarded(tool: BaseTool, gate: Gate) -> FunctionTool:

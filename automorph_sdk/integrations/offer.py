@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from functools import partial
 from typing import Annotated, Any, NamedTuple, TypedDict, Unpack
 
-from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema, create_model
+from pydantic import BaseModel, ConfigDict, WithJsonSchema, create_model
 
 from automorph_sdk.client import AutomorphClient, SyncAutomorphClient
 from automorph_sdk.errors import InvalidArgumentsError
@@ -48,10 +48,7 @@ class Offer(NamedTuple):
         """A model that shows the schema but lets any value through, for the toolset to check."""
         parameters = parameters or self.parameters
         fields: dict[str, Any] = {
-            name: (
-                Annotated[Any, WithJsonSchema(schema)],
-                Field(... if name in parameters["required"] else None, description=schema.get("description")),
-            )
+            name: (Annotated[Any, WithJsonSchema(schema)], ... if name in parameters["required"] else None)
             for name, schema in parameters["properties"].items()
         }
         return create_model(self.name, __config__=ConfigDict(extra="allow"), **fields)
