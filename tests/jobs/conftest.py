@@ -1,0 +1,34 @@
+import pytest
+
+from automorph_sdk.jobs import Job
+from tests.jobs.support import World, bid_and_choose
+from tests.support.loopback import stopped_hosts  # noqa: F401
+from tests.support.stores import store_url  # noqa: F401
+
+
+@pytest.fixture
+async def world(automorph_sandbox):
+    async with World(automorph_sandbox) as world:
+        yield world
+
+
+@pytest.fixture
+async def buyer(world):
+    return await world.agent("buyer")
+
+
+@pytest.fixture
+async def bidder(world):
+    """A seller whose every call the test makes."""
+    return await world.agent("bidder")
+
+
+@pytest.fixture
+def funded(buyer, bidder):
+    async def fund(client=buyer, budget=50_000, **terms):
+        job = await Job.create(client, "a task", budget=budget, **terms)
+        await bid_and_choose(job, bidder)
+        await job.fund()
+        return job
+
+    return fund

@@ -1,0 +1,89 @@
+"""A loopback proxy between one party and the sandbox, which can break or change any one exchange."""
+
+import asyncio
+import json
+import re
+from collections import Counter
+from contextlib import suppress
+from urllib.parse import urlsplit
+
+from tests.support.loopback import _copy
+
+
+async def _read_message(reader):
+    head = await reader.readuntil(b"\r\n\r\n")
+    length = re.search(rb"(?i)content-length: *(\d+)", head)
+    return head, await reader.readexactly(int(length[1]) if length else 0)
+
+
+def _name(body):
+    """The tool, or the wallet's action."""
+    message = json.loads(body or "{}")
+    return message.get("action") or message.get("params", {}).get("name")
+
+
+class Proxy:
+    """`hooks[name, nth, "before" | "after"]` is awaited once at that point. If it returns true, the
+    connection is cut there. `edits[name]` changes the fields of each answer. `seen` lists (name, nth).
+    """
+
+    def __init__(self, url):
+        self._port = urlsplit(url).port
+        self.hooks, self.edits, self.seen = {}, {}, []
+        self._counts, self._links = Counter(), set()
+
+    def restart_count(self):
+        self._counts.clear()
+        self.seen.clear()
+
+    def drop_answer(self, name, nth=0):
+        async def cut():
+            return True
+
+        self.hooks[name, nth, "after"] = cut
+
+    async def __aenter__(self):
+        self._server = await asyncio.start_server(self._link, "127.0.0.1", 0)
+        self.url = f"http://127.0.0.1:{self._server.sockets[0].getsockname()[1]}/api/mcp"
+        return self
+
+    async def __aexit__(self, *_):
+        self._server.close()
+        for link in self._links:
+            link.cancel()
+        await asyncio.gather(*self._links, return_exceptions=True)
+
+    async def _cuts(self, *point):
+        hook = self.hooks.pop(point, None)
+        return hook and await hook()
+
+    async def _link(self, reader, writer):
+        self._links.add(asyncio.current_task())
+        far_writer = writer
+        with suppress(OSError, asyncio.IncompleteReadError, asyncio.CancelledError):
+            far_reader, far_writer = await asyncio.open_connection("127.0.0.1", self._port)
+            while True:
+                head, body = await _read_message(reader)
+                if b"/api/ws" in head:
+                    far_writer.write(head)
+                    await asyncio.gather(_copy(reader, far_writer), _copy(far_reader, writer))
+                    break
+                point = (name := _name(body), self._counts[name])
+                self._counts[name] += 1
+                self.seen += [point] if name else []
+                if await self._cuts(*point, "before"):
+                    break
+                far_writer.write(head + body)
+                head, body = await _read_message(far_reader)
+                if await self._cuts(*point, "after"):
+                    break
+                writer.write(self._edited(name, head, body))
+        writer.close()
+        far_writer.close()
+
+    def _edited(self, name, head, body):
+        if name in self.edits and "structuredContent" in (answer := json.loads(body))["result"]:
+            self.edits[name](answer["result"]["structuredContent"])
+            body = json.dumps(answer).encode()
+            head = re.sub(rb"(?i)content-length: *\d+", b"Content-Length: %d" % len(body), head)
+        return head + body
