@@ -84,7 +84,7 @@ $(BIN)/python: | $(UV)
 	$(INSTALL) --python .envs/peer -r $<
 	@touch $@
 
-# The second has the latest CrewAI, past its pin on mcp. Most of each is never imported, so none is compiled.
+# The second has a recent CrewAI, past its pin on mcp. Most of each is never imported, so none is compiled.
 .envs/frameworks/.done .envs/crewai/.done: .envs/%/.done: tests/frameworks/%.lock | $(UV)
 	$(UV) venv --quiet --clear --python $(PYTHON) $(@D)
 	$(UV) pip install --quiet --python $(@D) --no-deps -r $< -e .

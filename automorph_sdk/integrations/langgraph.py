@@ -21,11 +21,13 @@ Graph = Pregel[Any, Any, Any, Any]
 class GraphRun:
     """One run of a graph, which reports here when it is given `config`."""
 
-    def __init__(self, guard: Guard, run_id: str, config: RunnableConfig | None) -> None:
+    def __init__(
+        self, guard: Guard, run_id: str, config: RunnableConfig | None, redact: tuple[str, ...]
+    ) -> None:
         self.id = run_id
         self.output: Any = None
         self._journal = guard.journal
-        self._redact = tuple(policy.redact) if (policy := guard.policy) else ()
+        self._redact = redact
         self._watcher = _Watcher(self)
         # Only the callbacks are merged: the rest of a filled-in config would override the graph's own.
         inherited = ensure_config(config).get("callbacks")
@@ -66,8 +68,10 @@ class InstrumentedGraph:
         self, state: Any, config: RunnableConfig | None = None, *, run_id: str | None = None
     ) -> Iterator[GraphRun]:
         """Record whatever the block does with the graph and `run.config`, such as streaming it."""
+        # Read first, so that a policy published a moment ago covers the input too.
+        redact = tuple(policy.redact) if (policy := self._guard.policy) else ()
         with suppress(Interrupted), self._guard.run(run_id, agent_id=self._agent_id, input=state) as recorded:
-            run = GraphRun(self._guard, recorded.id, config)
+            run = GraphRun(self._guard, recorded.id, config, redact)
             try:
                 yield run
             except Exception as error:

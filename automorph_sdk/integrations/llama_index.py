@@ -50,9 +50,9 @@ def _guarded(tool: BaseTool, gate: Gate) -> FunctionTool:
     sieve = without(Context)
     if type(tool) is FunctionTool:
         return FunctionTool(
-            gate.wrap(tool.fn, sieve, like=tool.real_fn),
+            gate.wrap(tool.fn, sieve, like=_written(tool.fn, tool)),
             tool.metadata,
-            gate.wrap(tool.async_fn, sieve, like=tool.real_fn, awaits=True),
+            gate.wrap(tool.async_fn, sieve, like=_written(tool.async_fn, tool), awaits=True),
             tool._callback,
             tool._async_callback,
             tool.partial_params,
@@ -68,6 +68,11 @@ def _guarded(tool: BaseTool, gate: Gate) -> FunctionTool:
         callback=_unchanged,
         partial_params=fixed,
     )
+
+
+def _written(function: Function, tool: FunctionTool) -> Function:
+    """The user's function behind this one. LlamaIndex's sync and async adapters have no signature."""
+    return tool.real_fn if getattr(function, "__module__", None) == FunctionTool.__module__ else function
 
 
 def _unchanged(output: ToolOutput) -> ToolOutput:

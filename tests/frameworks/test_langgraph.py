@@ -14,6 +14,7 @@ from langgraph.graph import END, START, StateGraph
 from langgraph.types import Command, RetryPolicy, Send, interrupt
 
 from automorph_sdk.errors import InvalidArgumentsError
+from automorph_sdk.guard import Guard
 from automorph_sdk.integrations.langchain import guard_tools
 from automorph_sdk.integrations.langgraph import instrument_graph
 from automorph_sdk.journal import verify_runproof
@@ -56,10 +57,12 @@ def test_an_agents_run_is_proven_node_by_node_with_its_tool_calls(guard, method)
     graph = instrument_graph(create_agent(model, tools), guard, agent_id="buyer")
     run = finish(getattr(graph, method)({"messages": ["pay Bob"]}, run_id="rent"))
     assert (run.output["messages"][-1].content, sent) == ("done", [60])
-    assert steps(run.proof, guard) == [
+    trace = steps(run.proof, guard)
+    assert run.proof["trace"][10]["payload"]["data"]["code"] == "over_budget"
+    assert trace[:10] + trace[11:] == [
         *("run_started", *nodes("model")),
         *("node_started tools", "tool_call_started", "tool_call_completed", "node_completed tools"),
-        *(*nodes("model"), "node_started tools", "policy_deny", "node_completed tools"),
+        *(*nodes("model"), "node_started tools", "node_completed tools"),
         *(*nodes("model"), "run_completed"),
     ]
     header = run.proof["header"]
@@ -77,11 +80,13 @@ def test_the_proof_binds_the_input_the_output_and_each_update(guard):
     assert verify_runproof(proof, [guard.journal.public_key]).verdict == "failed"
 
 
-def test_the_policys_redactions_hold(guard):
-    graph = instrument_graph(chain(a=lambda state: {"pin": "new-pin"}).compile(), guard)
-    run = graph.invoke({"pin": "old-pin"})
-    assert run.output["pin"] == "new-pin"
-    assert "-pin" not in str(run.proof)
+def test_the_redactions_of_a_policy_just_published_hold(guard):
+    with Guard(store=guard.store.path) as bare:
+        graph = instrument_graph(chain(a=lambda state: {"pin": "new-pin"}).compile(), bare)
+        guard.publish(guard.policy)
+        run = graph.invoke({"pin": "old-pin"})
+        assert run.output["pin"] == "new-pin"
+        assert "-pin" not in str(run.proof)
 
 
 def test_subgraphs_branches_and_commands_to_a_parent(guard):

@@ -1,6 +1,7 @@
 import asyncio
 import copy
 
+import pytest
 from llama_index.core.agent.workflow import FunctionAgent
 from llama_index.core.base.llms.types import ChatMessage, ToolCallBlock
 from llama_index.core.llms.mock import MockFunctionCallingLLM
@@ -9,6 +10,7 @@ from llama_index.core.tools import BaseTool, FunctionTool, QueryEngineTool, Tool
 from llama_index.core.tools.calling import acall_tool, call_tool
 from llama_index.core.workflow import Context
 
+from automorph_sdk.errors import GuardError
 from automorph_sdk.integrations import llama_index
 from tests.frameworks.suite import Suite, check_way, every_way, intents, sender
 
@@ -91,6 +93,14 @@ def test_the_context_fixed_arguments_and_callback_are_kept(guard):
     tools = llama_index.guard_tools([tool], guard=guard)
     assert TestAgent().converse(tools, ("pay", {"amount": 5})) == ["TRUE FIRST"]
     assert intents(guard)[0]["arguments"] == {"amount": 5, "bank": "first"}
+
+
+async def test_each_of_two_functions_is_judged_by_its_own_defaults(guard):
+    sent = []
+    tool = FunctionTool.from_defaults(lambda amount, to="bob": "", "pay", async_fn=sender(sent, awaits=True))
+    with pytest.raises(GuardError, match="not Eve"):
+        await llama_index.guard_tools([tool], guard=guard)[0].acall(amount=1)
+    assert sent == []
 
 
 def test_a_query_engine_is_guarded(guard):
