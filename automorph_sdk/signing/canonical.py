@@ -12,6 +12,8 @@ import orjson
 from automorph_sdk.signing.jsontext import WRITTEN_ALIKE, JsonObject, spell_number, write_piecewise
 
 _SORTED = orjson.OPT_STRICT_INTEGER | orjson.OPT_SORT_KEYS
+#: Every path below a name repeats it, so one huge name over a long list would fill the memory.
+_LONGEST_PREFIX = 256
 
 
 def mac_input(payload: JsonObject) -> bytes:
@@ -52,6 +54,7 @@ def uncovered_paths(data: JsonObject) -> list[str]:
     names = {*data, "agent_id", "ts"}
 
     def walk(value: object, path: str) -> Iterator[str]:
+        path = path[:_LONGEST_PREFIX]
         if isinstance(value, dict):
             for name, item in value.items():
                 yield from walk(item, f"{path}.{name}") if name in names else [f"{path}.{name}"]

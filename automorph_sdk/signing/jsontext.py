@@ -19,6 +19,8 @@ from automorph_sdk.errors import InvalidArgumentsError
 
 MAX_MESSAGE_BYTES = 32 * 1024 * 1024
 MAX_DEPTH = 100
+#: orjson reserves hundreds of bytes for each item of a list, and crashes where it cannot have them.
+MAX_VALUES = 2_000_000
 
 JsonObject = dict[str, Any]
 
@@ -40,6 +42,10 @@ def _too_deep() -> InvalidArgumentsError:
     return InvalidArgumentsError(f"the value is nested more than {MAX_DEPTH} levels deep", code="too_deep")
 
 
+def _too_wide() -> InvalidArgumentsError:
+    return InvalidArgumentsError(f"the message holds more than {MAX_VALUES:,} values", code="too_large")
+
+
 def parse_json(text: str | bytes | bytearray) -> Any:
     """Read JSON, or raise `InvalidArgumentsError` naming the fault."""
     if len(text) > MAX_MESSAGE_BYTES:
@@ -54,19 +60,22 @@ def parse_json(text: str | bytes | bytearray) -> Any:
         raise _too_deep() from None
     except ValueError as error:
         raise InvalidArgumentsError(f"not valid JSON: {error}", code="invalid_json") from error
-    if len(text) > 2 * MAX_DEPTH and _is_too_deep(value):
-        raise _too_deep()
+    if len(text) > 2 * MAX_DEPTH:
+        _check_shape(value)
     return value
 
 
-def _is_too_deep(value: object) -> bool:
+def _check_shape(value: object) -> None:
     # The collector lists the children of a whole level natively, several times faster than a loop would.
     # What it does not track holds no containers.
-    level = [value]
+    level, count = [value], 0
     for _ in range(MAX_DEPTH):
         if not (level := get_referents(*filter(is_tracked, level))):
-            return False
-    return not _CONTAINERS.isdisjoint(map(type, level))
+            return
+        if (count := count + len(level)) > MAX_VALUES:
+            raise _too_wide()
+    if not _CONTAINERS.isdisjoint(map(type, level)):
+        raise _too_deep()
 
 
 def _finite_float(text: str) -> float:
@@ -91,6 +100,8 @@ def checked_json(value: object) -> tuple[Any, bytes]:
         text = write_piecewise(value)
     if len(text) > MAX_MESSAGE_BYTES:
         raise too_large()
+    if len(text) > 2 * MAX_VALUES:  # so that nothing is sent which its reader would refuse
+        _check_shape(value)
     return value, text
 
 

@@ -10,7 +10,7 @@ from hypothesis import given, strategies as st
 
 from automorph_sdk import InvalidArgumentsError, InvalidBlobError, create_signed_input, sign_blob, verify_blob
 from automorph_sdk.signing.canonical import mac_input, uncovered_paths
-from automorph_sdk.signing.jsontext import MAX_DEPTH, MAX_MESSAGE_BYTES, dump_json, parse_json
+from automorph_sdk.signing.jsontext import MAX_DEPTH, MAX_MESSAGE_BYTES, MAX_VALUES, dump_json, parse_json
 
 SECRET = bytes(range(32))
 
@@ -149,3 +149,16 @@ def test_damage_never_passes_as_other_data(position, noise, cut):
     except InvalidBlobError:
         return
     assert data == {"amount": 500, "note": "é"}
+
+
+def test_a_message_with_too_many_values_is_refused_in_either_direction():
+    widest = [0] * MAX_VALUES
+    assert parse_json(dump_json(widest)) == widest
+    with pytest.raises(InvalidArgumentsError, match="2,000,000 values"):
+        dump_json([widest])
+    with pytest.raises(InvalidBlobError, match="2,000,000 values"):
+        verify_blob(json.dumps({"ts": 1, "hmac": "", "a": widest}), "me", SECRET)
+
+
+def test_a_huge_name_is_not_repeated_whole_in_each_uncovered_path():
+    assert uncovered_paths({"k" * 10_000: [{"a": 1}]}) == ["k" * 256 + ".a"]
