@@ -18,7 +18,10 @@ def is_loopback(host: str | None) -> bool:
 
 def check_url(url: str, schemes: tuple[str, ...] = ("https", "http", "wss", "ws")) -> None:
     """Refuse a malformed address, and one that would carry calls unencrypted off this machine."""
+    from yarl import URL
+
     try:
+        URL(url)  # aiohttp's parser, which refuses some hosts that urlsplit takes
         parts = urlsplit(url)
         # Parsers disagree about backslashes and credentials, and so about which host is meant.
         usable = parts.scheme in schemes and parts.hostname and parts.port != 0

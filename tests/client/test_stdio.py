@@ -11,6 +11,7 @@ import pytest
 
 from automorph_sdk import ConnectionFailedError
 from automorph_sdk.client import AutomorphClient
+from automorph_sdk.client.transport.stdio import StdioSession
 from tests.client.calls import BID, until, wait_until
 
 
@@ -74,7 +75,13 @@ def test_a_program_that_ends_without_closing_leaves_no_server(js_server, tmp_pat
 
 
 @pytest.mark.parametrize("stream", [2, 1], ids=["stderr", "stdout"])
-async def test_the_reason_for_exiting_at_start_is_in_the_error(tmp_path, stream):
+@pytest.mark.parametrize("exits_first", [False, True], ids=["once asked", "before it is asked"])
+async def test_the_reason_for_exiting_at_start_is_in_the_error(tmp_path, monkeypatch, stream, exits_first):
+    async def connect_slowly(self, connect=StdioSession.connect):
+        await connect(self)
+        await until(lambda: self._server.failure or not exits_first)
+
+    monkeypatch.setattr(StdioSession, "connect", connect_slowly)
     command = in_shell(f'echo >> "$0"; echo DATABASE_URL is not set >&{stream}; exit 3', tmp_path / "starts")
     with pytest.raises(ConnectionFailedError, match=r"code 3.*DATABASE_URL is not set"):
         await AutomorphClient(command).connect()

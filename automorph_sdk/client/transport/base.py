@@ -11,13 +11,14 @@ from typing import Any
 from automorph_sdk.signing.jsontext import JsonObject
 
 METHOD_NOT_FOUND = -32601
+HEADER_MISMATCH = -32020
 UNSUPPORTED_VERSION = -32022
 #: MCP servers check an answer after the tool has run, and report a mismatch as they would a refusal.
 FAILED_AFTER_RUNNING = re.compile(
     r"Output validation error|structured content|tools/call result", re.IGNORECASE
 )
 # The codes that blame the request. Any other may come from a crash or a gateway, after the tool's work.
-_REFUSALS = (-32700, -32600, METHOD_NOT_FOUND, -32602, -32020, -32021, UNSUPPORTED_VERSION)
+_REFUSALS = (-32700, -32600, METHOD_NOT_FOUND, -32602, HEADER_MISMATCH, -32021, UNSUPPORTED_VERSION)
 
 
 class Delivery:
@@ -79,6 +80,9 @@ class Errands:
 
     def __init__(self) -> None:
         self._tasks: set[asyncio.Task[None]] = set()
+
+    def __len__(self) -> int:
+        return len(self._tasks)
 
     def start(self, work: Coroutine[Any, Any, object]) -> None:
         task = asyncio.create_task(self._run(work))

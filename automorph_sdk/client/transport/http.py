@@ -12,8 +12,9 @@ from yarl import URL
 
 from automorph_sdk import __version__
 from automorph_sdk.client.options import ClientOptions
-from automorph_sdk.client.transport.base import Delivery, RpcError, TransportError
+from automorph_sdk.client.transport.base import HEADER_MISMATCH, Delivery, RpcError, TransportError
 from automorph_sdk.client.transport.http_status import http_date, session_expired, status_error, turned_away
+from automorph_sdk.client.transport.mirrors import Mirrors
 from automorph_sdk.client.transport.session import STATELESS_VERSION, Session, rpc_error
 from automorph_sdk.client.transport.sse import SseParser
 from automorph_sdk.errors import InvalidArgumentsError
@@ -23,6 +24,7 @@ from automorph_sdk.signing.jsontext import MAX_MESSAGE_BYTES, JsonObject, dump_j
 _IDLE_SECONDS = 3
 _MOST_REDIRECTS = 5
 _MOST_IDLE_RESUMES = 3
+_MOST_PAGES = 100
 _REASON_BYTES = 65536
 _NETWORK_ERRORS = (aiohttp.ClientError, OSError)
 
@@ -47,6 +49,7 @@ class HttpSession(Session):
         self._route: dict[str, Any] = {}
         self._session_id: str | None = None
         self._last_date = ("", 0.0)
+        self._mirrors = Mirrors()
         self._http = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=256, keepalive_timeout=_IDLE_SECONDS),
             timeout=aiohttp.ClientTimeout(),
@@ -66,12 +69,32 @@ class HttpSession(Session):
         header, received_at = self._last_date
         return None if (date := http_date(header)) is None else date - received_at
 
+    async def request(self, method: str, params: JsonObject, delivery: Delivery) -> JsonObject:
+        try:
+            result = await super().request(method, params, delivery)
+        except RpcError as error:
+            if error.code != HEADER_MISMATCH or method != "tools/call" or delivery.may_have_run:
+                raise
+            await self._learn_mirrors()
+            return await super().request(method, params, delivery)
+        if method == "tools/list" and self.version == STATELESS_VERSION and type(result.get("tools")) is list:
+            result["tools"] = list(filter(self._mirrors.learn, result["tools"]))
+        return result
+
+    async def _learn_mirrors(self) -> None:
+        params: JsonObject = {}
+        for _ in range(_MOST_PAGES):
+            params = {"cursor": (await self.request("tools/list", params, Delivery())).get("nextCursor")}
+            if params["cursor"] is None:
+                return
+
     async def exchange(self, message: JsonObject, delivery: Delivery) -> JsonObject:
         headers = {}
         if self.version == STATELESS_VERSION:
             headers["Mcp-Method"] = message["method"]
             if "name" in message["params"]:
                 headers["Mcp-Name"] = message["params"]["name"]
+                headers.update(self._mirrors.headers(message["params"]))
         response = await self._fetch("POST", headers, _Body(message, delivery))
         if message["method"] == "initialize":
             self._session_id = response.headers.get("Mcp-Session-Id")
@@ -151,6 +174,10 @@ class HttpSession(Session):
             if isinstance(error, aiohttp.ClientConnectorError):
                 self.ready = False  # a sandbox may come back at another address
             raise _lost(error) from error
+        except ValueError as error:  # such as a control character in the server's own session id or cookie
+            raise TransportError(
+                f"the request cannot be sent: {error}", "not_mcp", transient=False
+            ) from error
         self._last_date = (response.headers.get("Date", ""), time())
         return response
 
@@ -162,7 +189,8 @@ class HttpSession(Session):
             if answer := await self._read_stream(response, parser, request_id):
                 return answer
             idle_resumes = idle_resumes + 1 if parser.last_id == resumed_from else 0
-            if not parser.last_id or not parser.last_id.isprintable() or idle_resumes == _MOST_IDLE_RESUMES:
+            resumable = self.version != STATELESS_VERSION and parser.last_id and parser.last_id.isprintable()
+            if not resumable or idle_resumes == _MOST_IDLE_RESUMES:
                 raise TransportError("the event stream ended before the answer", "connection_lost")
             await asyncio.sleep(0.1 if parser.retry is None else parser.retry)
             parser = SseParser(parser.last_id, parser.retry)

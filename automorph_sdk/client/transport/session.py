@@ -24,6 +24,8 @@ from automorph_sdk.signing.jsontext import JsonObject
 STATELESS_VERSION = "2026-07-28"
 HANDSHAKE_VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
 _PROBE_SECONDS = 10
+#: With this many sends under way, the server's own requests go unanswered.
+_MOST_ERRANDS = 256
 _CLIENT_INFO = {"name": "automorph-sdk", "version": __version__}
 _STATELESS_META = {
     "io.modelcontextprotocol/protocolVersion": STATELESS_VERSION,
@@ -139,13 +141,17 @@ class Session(Transport):
 
     def as_response(self, message: object) -> JsonObject | None:
         """Return `message` if it answers a request of ours. The server's own requests are answered here."""
+        if isinstance(message, list):  # a batch, which 2025-03-26 allows
+            return next(filter(None, [self.as_response(part) for part in message]), None)
         if not isinstance(message, dict) or "id" not in message:
             return None
         if "method" not in message:
             return message
         refusal = {"error": {"code": METHOD_NOT_FOUND, "message": "Method not found"}}
         reply = {"result": {}} if message["method"] == "ping" else refusal
-        self.errands.start(self.send({"jsonrpc": "2.0", "id": message["id"], **reply}))
+        # A stateless client must send no responses.
+        if self.version != STATELESS_VERSION and len(self.errands) < _MOST_ERRANDS:
+            self.errands.start(self.send({"jsonrpc": "2.0", "id": message["id"], **reply}))
         return None
 
 

@@ -26,6 +26,7 @@ class _Server(asyncio.SubprocessProtocol):
         self.failure: str | None = None
         self._as_response = as_response
         self._exited = asyncio.Event()
+        self._reported = asyncio.Event()
         self._line = bytearray()
         self._log = b""
         self._has_answered = False
@@ -89,11 +90,20 @@ class _Server(asyncio.SubprocessProtocol):
 
     def _fail(self, failure: str, code: str = "server_exited") -> None:
         self.failure = failure
-        # A server that never got as far as answering would only fail again.
-        transient = code == "server_exited" and self._has_answered
+        self._reported.set()
         for waiter in self.waiting.values():
             if not waiter.done():
-                waiter.set_exception(TransportError(failure, code, transient=transient))
+                waiter.set_exception(self._error(code))
+
+    def _error(self, code: str) -> TransportError:
+        # A server that never got as far as answering would only fail again.
+        return TransportError(
+            str(self.failure), code, transient=code == "server_exited" and self._has_answered
+        )
+
+    async def last_words(self) -> TransportError:
+        await self._reported.wait()
+        return self._error("server_exited")
 
     def _signal(self, *, force: bool) -> None:
         if os.getpid() == self._owner:
@@ -151,6 +161,8 @@ class StdioSession(Session):
         return self._server
 
     async def exchange(self, message: JsonObject, delivery: Delivery) -> JsonObject:
+        if self._server and self._server.failure:
+            raise await self._server.last_words()
         line, server = dump_json(message) + b"\n", self._running_server()
         answer: asyncio.Future[JsonObject] = asyncio.get_running_loop().create_future()
         server.waiting[message["id"]] = answer
