@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from difflib import get_close_matches
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from unicodedata import normalize
 
 from pydantic import (
     BaseModel,
@@ -22,6 +23,7 @@ else:
     ModelMetaclass = type(BaseModel)
 
 T = TypeVar("T")
+_CHAINS = ("bitcoin", "ethereum", "pi")
 
 
 def lowered(value: object) -> object:
@@ -40,6 +42,15 @@ def _limit(value: object) -> int:
     return whole_amount(value)
 
 
+def _unit(value: object) -> str:
+    """A limit on a misspelt chain would leave the chain itself without one."""
+    unit = unit_name(value)
+    letters = "".join(filter(str.isalnum, normalize("NFKC", unit)))
+    if unit not in _CHAINS and (close := get_close_matches(letters, _CHAINS, n=1, cutoff=0.85)):
+        raise ValueError(f"{unit!r} would not limit that chain; did you mean {close[0]!r}?")
+    return unit
+
+
 def _one_name(value: object) -> object:
     if isinstance(value, str) and "," in value:
         raise ValueError(f"{value!r} holds a comma; write each name in its own quotes")
@@ -54,7 +65,7 @@ else:
     Many = Annotated[tuple[T, ...], BeforeValidator(_as_list)]
 Name = Annotated[str, StringConstraints(min_length=1), BeforeValidator(_one_name)]
 Amount = Annotated[int, BeforeValidator(_limit)]
-Unit = Annotated[str, BeforeValidator(unit_name)]
+Unit = Annotated[str, BeforeValidator(_unit)]
 Outcome = Annotated[Effect, BeforeValidator(lowered)]
 
 

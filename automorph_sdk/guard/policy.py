@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 import tomllib
+from collections import Counter
 from pathlib import Path
 from typing import Annotated, Self
 
@@ -13,6 +14,8 @@ from automorph_sdk.guard.model import Amount, Many, Model, Name, Outcome, Unit, 
 from automorph_sdk.guard.rules import AnyRule
 
 MAX_FILE_BYTES = 1 << 20
+# tomllib's time and memory grow with the square of a dotted key's length.
+_ENDLESS_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){100}""")
 
 
 class Budget(Model):
@@ -42,8 +45,8 @@ class Policy(Model):
 
     @model_validator(mode="after")
     def _one_budget_per_unit(self) -> Self:
-        units = [budget.unit for budget in self.budget]
-        if repeated := {unit for unit in units if units.count(unit) > 1}:
+        units = Counter(budget.unit for budget in self.budget)
+        if repeated := {unit for unit, count in units.items() if count > 1}:
             raise ValueError(f"there are two budgets for {min(repeated)!r}; put its limits in one")
         return self
 
@@ -51,17 +54,20 @@ class Policy(Model):
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """Read a TOML file."""
         try:
-            if Path(path).stat().st_size > MAX_FILE_BYTES:
-                raise bad_policy(f"{path} is over the limit of {MAX_FILE_BYTES:,} bytes")
-            text = Path(path).read_text("utf-8-sig")
+            with Path(path).open(encoding="utf-8-sig") as file:  # a pipe or a device tells no size
+                text = file.read(MAX_FILE_BYTES + 1)
         except OSError as error:
             raise bad_policy(f"cannot read {path}: {error.strerror}") from error
         except UnicodeDecodeError as error:
             raise bad_policy(f"{path} is not UTF-8 text; save it as UTF-8") from error
+        if len(text.encode()) > MAX_FILE_BYTES:
+            raise bad_policy(f"{path} is over the limit of {MAX_FILE_BYTES:,} bytes")
         return cls.from_toml(text, source=str(path))
 
     @classmethod
     def from_toml(cls, text: str, *, source: str = "policy") -> Self:
+        if _ENDLESS_KEY.search(text):
+            raise bad_policy(f"{source} has a dotted name of more than 100 parts")
         try:
             fields = tomllib.loads(text)
         except (ValueError, RecursionError) as error:

@@ -4,7 +4,7 @@ import re
 import time as clock
 from collections.abc import Callable, Mapping
 from datetime import datetime, time
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Annotated, Any, ClassVar, Literal, Self
 from zoneinfo import ZoneInfo, available_timezones
 
@@ -140,8 +140,13 @@ class Recipients(Rule):
         return trigger
 
 
+@cache
+def _zones() -> dict[str, str]:
+    return {zone.casefold(): zone for zone in available_timezones()}
+
+
 def _zone_name(name: str) -> str:
-    zones = {zone.casefold(): zone for zone in available_timezones()}
+    zones = _zones()
     if name.casefold() not in zones:
         raise ValueError(f"unknown time zone {name!r}; use a name such as 'Europe/Berlin'")
     return zones[name.casefold()]

@@ -137,3 +137,27 @@ def test_any_document_is_refused_or_survives_a_round_trip(fields):
         fields = Policy.from_dict(fields)
     if isinstance(fields, Policy):
         assert Policy.from_dict(fields.model_dump(mode="json")) == fields
+
+
+@pytest.mark.parametrize(
+    "text", ["a." * 400_000 + "a = 1", "a = {" + '"\\"" . ' * 100_000 + "a = 1}"], ids=len
+)
+def test_an_endless_dotted_key_is_refused_before_it_is_parsed(text):
+    with pytest.raises(InvalidArgumentsError, match="more than 100 parts"):
+        Policy.from_toml(text)
+
+
+def test_a_file_that_tells_no_size_is_read_only_up_to_the_limit():
+    with pytest.raises(InvalidArgumentsError, match="over the limit"):
+        Policy.load("/dev/zero")
+
+
+@pytest.mark.parametrize("unit", ["bitcoin.", "ｂｉｔｃｏｉｎ", "Bitcion", "bitcoins", "etherium", "pi."])
+def test_a_misspelt_chain_is_not_taken_for_a_unit_of_its_own(unit):
+    with pytest.raises(InvalidArgumentsError, match="did you mean"):
+        Policy.from_toml(f'budget = {{ unit = "{unit}", total = 5 }}')
+
+
+@pytest.mark.parametrize("unit", ["litecoin", "bitcoin-cash", "api", "usd"])
+def test_other_units_are_the_users_to_name(unit):
+    assert Budget(unit=unit).unit == unit
