@@ -16,8 +16,8 @@ from automorph_sdk.ptlc.transaction import EMBIT_FAILURES, parse_transaction
 
 MAX_PSBT_BYTES = 1_000_000
 _MAGIC = b"psbt\xff"
-_UNSIGNED_TX = b"\x00"
-_WITNESS_UTXO, _FINAL_WITNESS = b"\x01", b"\x08"
+_UNSIGNED_TX, _VERSION = b"\x00", b"\xfb"
+_WITNESS_UTXO, _SIGHASH_TYPE, _FINAL_WITNESS = b"\x01", b"\x03", b"\x08"
 _KEY_SIG, _SCRIPT_SIG, _LEAF_SCRIPT = b"\x13", b"\x14", b"\x15"
 _DERIVATION, _INTERNAL_KEY, _MERKLE_ROOT = b"\x16", b"\x17", b"\x18"
 
@@ -25,7 +25,10 @@ Fields = dict[bytes, bytes]
 #: For each type of field, the lengths that its key data and its value may have.
 Sizes = dict[bytes, tuple[Container[int], Container[int]]]
 _NOT_EMPTY = range(1, MAX_PSBT_BYTES)
+_GLOBAL_SIZES: Sizes = {_UNSIGNED_TX: ([0], _NOT_EMPTY), _VERSION: ([0], [4])}
 _INPUT_SIZES: Sizes = {
+    _SIGHASH_TYPE: ([0], [4]),
+    _FINAL_WITNESS: ([0], _NOT_EMPTY),
     _KEY_SIG: ([0], [64, 65]),
     _SCRIPT_SIG: ([64], [64, 65]),
     _LEAF_SCRIPT: (range(33, 34 + 128 * 32, 32), _NOT_EMPTY),
@@ -94,10 +97,10 @@ def read_psbt(psbt: str | bytes) -> Psbt:
         stream = BytesIO(data)
         if stream.read(5) != _MAGIC:
             raise ValueError("it does not start as a PSBT does")
-        unsigned_tx = _read_fields(stream, {}).get(_UNSIGNED_TX)
-        if unsigned_tx is None:
-            raise ValueError("it holds no transaction; save it as PSBT version 0")
-        transaction = parse_transaction(unsigned_tx)
+        header = _read_fields(stream, _GLOBAL_SIZES)
+        if _UNSIGNED_TX not in header or any(header.get(_VERSION, b"")):
+            raise ValueError("it is not of version 0; save it as PSBT version 0")
+        transaction = parse_transaction(header[_UNSIGNED_TX])
         inputs = [_read_fields(stream, _INPUT_SIZES) for _ in transaction.vin]
         for _ in transaction.vout:
             _read_fields(stream, _OUTPUT_SIZES)
@@ -115,7 +118,12 @@ def read_psbt(psbt: str | bytes) -> Psbt:
 def find_signature(fields: Fields, escrow: CheckedEscrow) -> bytes | None:
     """Return the buyer's signature from an input, whether or not the signer also finalised it."""
     if _FINAL_WITNESS not in fields:
-        return fields.get(_SCRIPT_SIG + escrow.key + leaf_hash(escrow.leaf))
+        signature = fields.get(_SCRIPT_SIG + escrow.key + leaf_hash(escrow.leaf))
+        if signature and _SIGHASH_TYPE in fields and fields[_SIGHASH_TYPE] != signature[64:].ljust(4, b"\0"):
+            raise EscrowError(
+                "the PSBT's signature is not of the sighash type it states", code="invalid_psbt"
+            )
+        return signature
     try:
         return next(iter(Witness.parse(fields[_FINAL_WITNESS]).items), None)
     except EMBIT_FAILURES as error:

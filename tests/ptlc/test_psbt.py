@@ -1,4 +1,5 @@
 from base64 import b64decode, encodebytes
+from contextlib import nullcontext
 from dataclasses import replace
 
 import pytest
@@ -85,3 +86,18 @@ def test_a_cut_off_lengthened_or_huge_psbt_is_refused():
     for broken in (*(binary[:end] for end in range(len(binary))), binary + b"\0", "A" * (MAX_PSBT_BYTES + 4)):
         with pytest.raises(EscrowError, match="cannot be read"):
             finalize(broken)
+
+
+@pytest.mark.parametrize(("version", "is_taken"), [(0, True), (1, False), (2, False)])
+def test_only_version_0_is_taken(version, is_taken):
+    binary = signed_by_embit().serialize()
+    stated = binary[:5] + b"\x01\xfb\x04" + version.to_bytes(4, "little") + binary[5:]
+    with nullcontext() if is_taken else pytest.raises(EscrowError, match="not of version 0"):
+        assert finalize(stated).txid == UNSIGNED.txid
+
+
+def test_a_signature_of_another_sighash_type_than_the_stated_one_is_refused():
+    psbt = signed_by_embit()
+    psbt.inputs[0].sighash_type = SIGHASH.ALL
+    with pytest.raises(EscrowError, match="sighash type"):
+        finalize(psbt.serialize())
