@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -22,9 +23,9 @@ def read_arguments(words: Sequence[str], schema: Schema) -> JsonObject:
         path, equals, text = word.partition("=")
         if not equals or not all(names := path.split(".")) or len(names) > MAX_DEPTH:
             raise InvalidArgumentsError(f"cannot read the argument {path[:60]!r}", hint=_FORMS)
-        if any(f"{earlier}.".startswith(f"{path}.") for earlier in given):
+        if path in given:
             raise InvalidArgumentsError(f"{path} is given twice", hint="Write a list as a,b or as JSON.")
-        given.add(path)
+        given.update(accumulate(names, "{}.{}".format))
         target, field = arguments, schema
         for name in names:
             field = field.get("properties", {}).get(name, {})

@@ -78,7 +78,7 @@ class Profile:
             identity = Identity(saved["privateKey"], saved["agentId"], saved["serverPublicKey"])
         except InvalidArgumentsError as error:
             raise _damaged(self.identity_path, str(error)) from error
-        return SavedAgent(str(saved.get("name", "")), identity, saved["server"])
+        return SavedAgent(str(saved.get("name") or ""), identity, saved["server"])
 
     def save(self, agent: SavedAgent) -> None:
         """Keep a registered agent. A profile's identity is never replaced."""
