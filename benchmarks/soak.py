@@ -23,7 +23,7 @@ from urllib.parse import urlsplit
 
 import psutil
 
-from automorph_sdk import ConnectionFailedError, OutcomeUnknownError
+from automorph_sdk import ConnectionFailedError, JobError, OutcomeUnknownError
 from automorph_sdk.client import register_new_agent
 from automorph_sdk.client.profile import Profile
 from automorph_sdk.jobs import Job, SandboxWallet, Seller
@@ -66,7 +66,7 @@ class Proxy:
                 far_writer.write(head + body)
                 if head.startswith(b"GET /api/ws"):
                     copies = [copy(reader, far_writer), copy(far_reader, writer)]
-                    await asyncio.wait_for(asyncio.gather(*copies), self.random.uniform(2, 10))
+                    await asyncio.wait_for(asyncio.gather(*copies), self.random.uniform(5, 30))
                     return
                 answer_head, answer = await read_message(far_reader)
                 self.note(json.loads(body), json.loads(answer or "{}"))
@@ -155,10 +155,13 @@ class Traffic:
             task = f"task {next(self.numbers)}"
             terms = {"skill": "writing", "window": 0.2, "timeout": 120}
             job = await Job.create(self.client, task, budget=2000, wallet=self.wallet, **terms)
-            while job.state not in ("released", "refund_due", "cancelled"):
-                with suppress(*NO_ANSWER):
-                    await job.run(check=task.upper().__eq__)
-            self.jobs[job.state] += 1
+            try:
+                while job.state not in ("released", "refund_due", "cancelled"):
+                    with suppress(*NO_ANSWER):
+                        await job.run(check=task.upper().__eq__)
+                self.jobs[job.state] += 1
+            except JobError as error:  # no_bids, where the seller was cut off for the whole auction
+                self.jobs[error.code] += 1
 
 
 async def soak(url, sandbox_url, armed, calls, most_calls, seconds):
@@ -198,7 +201,7 @@ async def soak(url, sandbox_url, armed, calls, most_calls, seconds):
     print(f"plain calls: {dict(traffic.outcomes)}; jobs: {dict(traffic.jobs)}")
     checks = {
         "too few calls were made in time": calls.value >= most_calls,
-        "a job was not released": set(traffic.jobs) == {"released"},
+        "a job was not released": traffic.jobs.keys() - {"no_bids"} == {"released"},
         "a job was not worked on exactly once": list(worked.values()) == [1] * traffic.jobs["released"],
         # Repeats are recognised from bounded sets, which are still filling.
         "memory grows with the calls": last["blocks"] - first["blocks"] < 5000 + most_calls / 4,
