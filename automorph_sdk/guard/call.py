@@ -12,6 +12,8 @@ STRICTNESS: dict[Effect, int] = {"allow": 0, "monitor": 1, "review": 2, "block":
 
 Stage = Literal["payment", "request", "funding", "release", "refund"]
 MAX_AMOUNT = 2**256
+#: A person who is asked about "37,000 bitcoin" would misread the amount.
+BASE_UNITS = {"bitcoin": "sats", "ethereum": "wei", "litecoin": "litoshis", "stellar": "stroops"}
 
 
 class Spend(NamedTuple):
@@ -31,7 +33,9 @@ class Spend(NamedTuple):
         return self.stage in ("payment", "request")
 
     def __str__(self) -> str:
-        return "an unknown amount" if self.amount is None else f"{self.amount:,} {self.unit}"
+        if self.amount is None:
+            return "an unknown amount"
+        return f"{self.amount:,} {BASE_UNITS.get(self.unit or '', self.unit)}"
 
 
 class Call(NamedTuple):

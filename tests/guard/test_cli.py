@@ -50,7 +50,7 @@ def test_approvals(guards, background):
     waiting = background(payer(guard, []), 10**20, "\x1b[2Jbid")
     [request] = until(lambda: run("approvals", "--json"))
     for shown in (run("approvals"), run("approvals", "show", request["id"])):
-        assert "100,000,000,000,000,000,000 bitcoin" in shown
+        assert "100,000,000,000,000,000,000 sats" in shown
         assert "\x1b" not in shown
     assert "Approved: pay" in run("approvals", "approve", request["id"].upper())
     assert waiting.result() == 10**20
