@@ -18,7 +18,7 @@ _SECRET_VARIABLE = "AUTOMORPH_NOTIFY_SECRET"
     "--notify",
     metavar="URL",
     envvar="AUTOMORPH_NOTIFY_URL",
-    help=f"POST alerts and approval requests here, signed with {_SECRET_VARIABLE}. [env: AUTOMORPH_NOTIFY_URL]",
+    help=f"POST alerts and approval requests, signed with {_SECRET_VARIABLE}. [env: AUTOMORPH_NOTIFY_URL]",
 )
 @json_option
 @profile_option

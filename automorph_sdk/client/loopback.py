@@ -1,14 +1,22 @@
 """What every server of ours does to stay on this machine, and out of the reach of web pages."""
 
+import logging
 import re
 import socket
 
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 
 from automorph_sdk.errors import ConnectionFailedError
 
 # Any port, since a tunnel may bring a request from another.
 _LOOPBACK_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:[0-9]{1,5})?")
+
+#: For aiohttp's `logger=`. It would quote the bad line of a malformed request, which may hold a token.
+server_log = logging.getLogger("automorph_sdk.server")
+server_log.addFilter(
+    lambda record: not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
+)
 
 
 def listen(port: int, name: str) -> socket.socket:

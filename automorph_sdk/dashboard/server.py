@@ -9,7 +9,7 @@ from pathlib import Path
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from automorph_sdk.client.loopback import listen, refuse_strangers
+from automorph_sdk.client.loopback import listen, refuse_strangers, server_log
 from automorph_sdk.dashboard.access import Access
 from automorph_sdk.dashboard.api import SESSION_PATH, Api, reply
 from automorph_sdk.dashboard.views import Views, described
@@ -56,7 +56,9 @@ async def serve_dashboard(
     with listen(port, "dashboard") as listener:
         access = Access(f"http://127.0.0.1:{listener.getsockname()[1]}/", on_new_link)
         api = Api(guard, views, access, name, notifier)
-        runner = web.AppRunner(_application(api, access), access_log=None, shutdown_timeout=0.1)
+        runner = web.AppRunner(
+            _application(api, access), access_log=None, logger=server_log, shutdown_timeout=0.1
+        )
         await runner.setup()
         checking = asyncio.create_task(api.verdict.keep_checking())
         try:

@@ -10,6 +10,7 @@ from http_message_signatures import (
     HTTPMessageSignaturesException,
     HTTPMessageSigner,
     HTTPMessageVerifier,
+    HTTPSignatureComponentResolver,
     MappingKeyResolver,
 )
 from http_message_signatures.algorithms import HMAC_SHA256
@@ -91,9 +92,11 @@ def target_uri(url: str) -> str:
         parts = URL(url.strip())
         if not parts.host:
             raise ValueError
-    except ValueError as error:
+        uri = f"{parts.scheme}://{parts.host_port_subcomponent}{parts.raw_path_qs}"
+        HTTPSignatureComponentResolver(SimpleNamespace(method="POST", url=uri, headers={}))
+    except (ValueError, HTTPMessageSignaturesException) as error:
         raise InvalidArgumentsError("the URL for notifications must look like https://host/path") from error
-    return f"{parts.scheme}://{parts.host_port_subcomponent}{parts.raw_path_qs}"
+    return uri
 
 
 def secret_bytes(secret: str) -> bytes:

@@ -165,7 +165,9 @@ class Notifier:
                 status = response.status
         except (aiohttp.ClientError, TimeoutError) as error:
             # Some of aiohttp's messages quote the URL.
-            cause = error if isinstance(error, aiohttp.ClientConnectorError) else type(error).__name__
+            cause = (
+                error.os_error if isinstance(error, aiohttp.ClientConnectorError) else type(error).__name__
+            )
             raise ConnectionFailedError(f"no answer ({cause})") from error
         if status in _HOPELESS:
             _log.warning("%s answered %d, so notification %s is dropped", self._host, status, notification.id)

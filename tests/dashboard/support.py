@@ -1,4 +1,4 @@
-"""What the dashboard's tests and its benchmark share."""
+"""What the dashboard's tests share."""
 
 import asyncio
 import sqlite3

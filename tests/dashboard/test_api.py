@@ -3,6 +3,7 @@ import json
 import logging
 import threading
 from io import BytesIO
+from urllib.parse import urlsplit
 
 import aiohttp
 import pytest
@@ -74,6 +75,11 @@ async def test_the_token_counts_only_in_a_header_and_is_never_logged(dashboard, 
         async with stranger.ws_connect("/api/live", protocols=["automorph", f"bearer.{token}"]) as socket:
             assert socket.protocol == "automorph"
             assert (await next_part(socket, "about"))["name"] == "default"
+    # The token as it comes from a file with Windows line ends, which makes the request malformed.
+    reader, writer = await asyncio.open_connection("127.0.0.1", urlsplit(dashboard.url).port)
+    writer.write(f"GET / HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {token}\r\r\n\r\n".encode())
+    assert b" 400 " in await reader.readline()
+    writer.close()
     assert token not in caplog.text
 
 
@@ -156,6 +162,15 @@ async def test_a_changed_entry_fails_the_verdict_and_the_export_but_not_the_halt
     assert (await get(http, "verdict"))["verdict"] == "failed"
 
 
+async def test_a_change_to_an_old_entry_is_found_unasked(http, guard, monkeypatch):
+    guard.journal.append("note", "five")
+    async with http.ws_connect("/api/live") as socket:
+        await next_part(socket, "verdict", lambda verdict: verdict.get("entries") == 1)
+        tamper(guard, "five", "nine")
+        monkeypatch.setattr("automorph_sdk.dashboard.verdict._FULL_CHECK_SECONDS", 0)
+        await next_part(socket, "verdict", lambda verdict: verdict["verdict"] == "failed")
+
+
 async def test_the_page_does_not_wait_for_the_verdict(guard, monkeypatch):
     finish, verify = threading.Event(), guard.journal.verify
     monkeypatch.setattr(guard.journal, "verify", lambda **options: finish.wait(60) and verify(**options))
@@ -180,7 +195,7 @@ async def test_entries_arrive_once_and_a_burst_gives_the_newest(store_url):  # n
                     for _ in range(count):
                         own.journal.append("note", {})
                 assert [entry["position"] for entry in await next_part(socket, "entries")] == expected
-            assert await next_part(socket, "budgets") == []
+            assert await get(http, "budgets") == await get(http, "jobs") == []
             for query, expected in (({"after": 3}, [4, 5]), ({"before": 74}, [72, 73]), ({}, [122, 123])):
                 assert [each["position"] for each in await get(http, "journal", limit=2, **query)] == expected
 

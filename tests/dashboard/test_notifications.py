@@ -1,18 +1,22 @@
 import asyncio
 import hmac
 import re
+import ssl
 import time
 from base64 import b64encode
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from hashlib import sha256
 
 import pytest
+import trustme
+from aiohttp import web
+from aiohttp.test_utils import RawTestServer
 from hypothesis import given, strategies as st
 
 from automorph_sdk.errors import InvalidArgumentsError, InvalidBlobError
 from automorph_sdk.guard import Guard, Policy
 from automorph_sdk.pubsub import Notification, Notifier, verify_notification
-from automorph_sdk.pubsub.notifications import sign_notification
+from automorph_sdk.pubsub.notifications import sign_notification, target_uri
 from tests.dashboard.support import POLICY, SECRET, ask, until
 from tests.support.stores import store_url  # noqa: F401
 
@@ -62,6 +66,13 @@ def test_any_changed_header_is_refused(name, value):
         verify_notification(headers | {name: value}, body, url=URL, secret=SECRET)
 
 
+@given(st.text(), st.sampled_from(["https://", "https://hooks.invalid/", "https://hooks.invalid?"]))
+def test_any_url_is_signed_or_refused_clearly(rest, start):
+    with suppress(InvalidArgumentsError):
+        message = sign_notification(ALERT, url=start + rest, secret=SECRET)
+        assert verify_notification(*message, url=target_uri(start + rest), secret=SECRET) == ALERT
+
+
 def test_forged_stale_and_misdirected_messages_are_refused():
     good, body = sign_notification(ALERT, url=URL, secret=SECRET)
     other, now = body.replace(b"pay", b"get"), time.time()
@@ -101,9 +112,9 @@ def test_unsafe_settings_are_refused(guard, url, secret, cause):
 
 
 @asynccontextmanager
-async def notifying(store, url):
+async def notifying(store, url, **options):
     with Guard(store=store) as own:
-        notifier = Notifier(own, url, SECRET)
+        notifier = Notifier(own, url, SECRET, **options)
         try:
             yield notifier
         finally:
@@ -166,3 +177,24 @@ async def test_what_was_missed_is_sent_by_the_next_notifier(guard, profile, rece
     async with notifying(profile.store, receiver.url):
         await until(lambda: len(receiver.requests) == 3)
     assert [each.run for each in received(receiver)] == ["refused", "while none ran", "in a new journal"]
+
+
+async def test_nothing_is_sent_until_the_certificate_is_trusted(guard, profile, tmp_path):
+    authority, context, bodies = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH), []
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+
+    async def handle(request):
+        bodies.append(await request.read())
+        return web.Response()
+
+    server = RawTestServer(handle)
+    await server.start_server(ssl=context)
+    async with server:
+        async with notifying(profile.store, str(server.make_url("/private-path"))) as notifier:
+            alert(guard, "a")
+        assert "CERTIFICATE_VERIFY_FAILED" in notifier.problem
+        assert "private-path" not in notifier.problem
+        assert not bodies
+        async with notifying(profile.store, str(server.make_url("/private-path")), ssl=tmp_path / "ca.pem"):
+            await until(lambda: bodies)

@@ -61,7 +61,7 @@ async def test_approve_deny_halt_and_watch_entries_arrive(page, guard):
     newest, card = page.locator(".entry").first, page.locator(".approval")
 
     paying = asyncio.create_task(guard.admit_async("pay", {"to": "bob"}, spend=(2500, "bitcoin")))
-    await expect(card.get_by_role("heading")).to_have_text("pay pays 2,500 sats")
+    await expect(card.get_by_role("heading")).to_have_text("Pay 2,500 sats")
     await expect(card.get_by_label("Arguments")).to_have_text("tobob")
     await expect(page).to_have_title("(1) Automorph")
     await expect(newest).to_contain_text("approval requested")
@@ -88,7 +88,11 @@ async def test_approve_deny_halt_and_watch_entries_arrive(page, guard):
     with pytest.raises(HaltedError):
         guard.admit("spend")
     await expect(newest).to_contain_text("spend · halted")
-    await button(page, "Resume").click()
+    guard.halt("another")
+    await expect(button(page, "Resume")).to_have_count(2)
+    await button(page, "Resume").first.dblclick(delay=300)
+    await expect(button(page, "Halt everything")).to_be_visible()
+    assert [halt.run for halt in guard.halts()] == ["another"]
     await expect(newest).to_contain_text("resume")
     guard.admit("spend").succeeded()
     await expect(newest).to_contain_text("spend · ok")
@@ -122,7 +126,7 @@ async def test_a_job_shows_its_steps_and_other_agents_text_stays_text(
         hiring = asyncio.create_task(hire(buyer, f"Summarise {markup}", budget=1000, window=1))
         card = page.locator(".approval")
         await expect(card).to_contain_text(f"For the job: Summarise {markup}")
-        await expect(card.get_by_role("heading")).to_have_text("pay pays 1,900 sats")
+        await expect(card.get_by_role("heading")).to_have_text("Pay 1,900 sats")
         await button(card, "Approve").click()
         job = await hiring
         row = page.locator(".job")
@@ -131,6 +135,7 @@ async def test_a_job_shows_its_steps_and_other_agents_text_stays_text(
         await expect(row.locator(".steps strong")).to_have_text(
             [step.name.capitalize() for step in job.record.steps]
         )
+        await expect(row).to_contain_text(f"automorph jobs release {job.id[:8]}")
         await button(row, "Show the result").click()
         await expect(row).to_contain_text(f"Done {markup}")
         await button(row, "Halt this job").click()
@@ -146,11 +151,11 @@ async def test_a_job_shows_its_steps_and_other_agents_text_stays_text(
     assert verify_runproof(proof, [guard.journal.public_key])
 
     with guard.run(markup), guard.acting(details={"about": {"results": markup}}):
-        ask(guard, (5, markup), **{markup: [markup], "to": "bob\u202e\u200b"})
+        ask(guard, (5, markup), **{markup: [markup], "to": "bob\u202e\u200b\r\n❤️"})
     guard.halt(reason=markup)
     for data in (None, [], 5, {"spend": {"amount": [], "unit": 1}, "action": {"toString": 1}}, "x" * 20_000):
         guard.journal.append(markup, data)
-    await expect(card.get_by_label("Arguments")).to_have_text(f"{markup}[0]{markup}tobobU+202EU+200B")
+    await expect(card.get_by_label("Arguments")).to_have_text(f"{markup}[0]{markup}tobobU+202EU+200B ❤️")
     await expect(card).to_contain_text(f"Aboutresults{markup}")
     await expect(page.locator("#halts")).to_contain_text(markup)
     await expect(page.locator(".run")).to_contain_text(markup)

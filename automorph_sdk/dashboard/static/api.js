@@ -63,7 +63,10 @@ export function follow(onMessage, onStatus) {
   socket.onclose = async () => {
     clearTimeout(silence);
     // A page is not told why a WebSocket was refused.
-    const failure = await get("about").then(() => null, (error) => error);
+    const failure = await get("about").then(
+      () => null,
+      (error) => error,
+    );
     if (failure?.status !== 401) onStatus("lost");
     else if (localStorage.getItem(TOKEN) === token) localStorage.removeItem(TOKEN);
     again();

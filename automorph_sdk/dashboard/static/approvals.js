@@ -2,17 +2,17 @@
 
 import { post } from "./api.js";
 import { badge, button, el, facts, fill, find, set, showPanel, toast, tree } from "./dom.js";
-import { amount, count, sentence, timeLeft } from "./format.js";
+import { amount, count, timeLeft } from "./format.js";
 
 // A card that has just moved may be under a click that was aimed at another.
 const SETTLE_MS = 700;
 const HIGH_RISK = 70;
 const STAGES = {
-  payment: "pays",
-  request: "commits up to",
-  funding: "reports an escrow of",
-  release: "releases",
-  refund: "takes back",
+  payment: "Pay",
+  request: "Commit up to",
+  funding: "Report an escrow of",
+  release: "Release",
+  refund: "Take back",
 };
 
 let shown = [];
@@ -26,7 +26,8 @@ export function showApprovals({ waiting, oldest }) {
   });
   shown = oldest.map(({ id }) => id);
   nameJobs();
-  if (hadFocus && document.activeElement === document.body) find("#approvals h2").focus({ preventScroll: true });
+  if (hadFocus && document.activeElement === document.body)
+    find("#approvals h2").focus({ preventScroll: true });
   const more = waiting > oldest.length && ` the oldest ${oldest.length} are shown`;
   fill(find("#approvals .summary"), waiting > 0 && badge(`${count(waiting)} waiting`, "warn"), more);
   document.title = waiting ? `(${count(waiting)}) Automorph` : "Automorph";
@@ -36,7 +37,8 @@ export function showApprovals({ waiting, oldest }) {
 export function nameJobs(jobs) {
   if (jobs) tasks = new Map(jobs.map((job) => [job.id, job.task]));
   for (const node of document.querySelectorAll("#approvals [data-run]")) {
-    if (tasks.has(node.dataset.run) && node.hidden) fill(node, "For the job: ", el("bdi", tasks.get(node.dataset.run)));
+    if (tasks.has(node.dataset.run) && node.hidden)
+      fill(node, "For the job: ", el("bdi", tasks.get(node.dataset.run)));
     node.hidden = !node.hasChildNodes();
   }
 }
@@ -57,17 +59,27 @@ function card(approval) {
     await post(`approvals/${id}/${verb}`, { note: note.value });
     toast(`${done} ${action}${money ? `, ${money}` : ""}`);
   };
-  const title = el("h3", el("code", action), spend && [` ${STAGES[spend.stage]} `, el("strong", money)]);
+  const title = el(
+    "h3",
+    spend ? [`${STAGES[spend.stage]} `, el("strong", money)] : ["Allow ", el("strong", action)],
+  );
   return set(
     el(
       "article.approval",
       el("header", title, el("span.muted", timeLeft(approval.expires))),
       run && set(el("p.clipped"), { "data-run": run, hidden: "" }),
-      el("p.muted", sentence(approval.reasons.join("; "))),
-      set(el("div.arguments", tree(approval.arguments)), { role: "group", "aria-label": "Arguments" }),
+      el(
+        "div.arguments",
+        el("code.action", action),
+        set(el("div", tree(approval.arguments)), { role: "group", "aria-label": "Arguments" }),
+      ),
       facts([
         ["About", about && tree(about)],
-        ["Risk", [badge(`${risk} of 100`, risk >= HIGH_RISK ? "bad" : ""), " ", approval.risk_reasons.join("; ")]],
+        ["Why", approval.reasons.join("; ")],
+        [
+          "Risk",
+          [badge(`${risk} of 100`, risk >= HIGH_RISK ? "bad" : ""), " ", approval.risk_reasons.join("; ")],
+        ],
         ["Asked by", Object.keys(details).length > 0 && tree(details)],
         ["Run", run && el("code", run)],
       ]),

@@ -4,7 +4,7 @@ import { badge, el, set, showPanel } from "./dom.js";
 import { amount, duration, sentence } from "./format.js";
 
 // The chart shows the shortest of these spans that holds all of the last day's spending.
-const SPANS = [300, 900, 3600, 6 * 3600, 24 * 3600];
+const SPANS = [5, 10, 30, 60, 180, 360, 720, 1440].map((minutes) => 60 * minutes);
 const [WIDTH, HEIGHT] = [400, 100];
 const NEARLY_SPENT = 0.8;
 
@@ -19,11 +19,18 @@ const isClosed = (budget) => !budget.spent_total && [budget.per_day, budget.tota
 function card(budget) {
   const { unit, holder, left, per_call: perCall, per_day: perDay } = budget;
   const title = el("h3", sentence(unit), holder && el("span.muted", ` · token ${holder}`));
-  if (isClosed(budget)) return el("article.budget.closed", el("header", title, el("span.muted", "Nothing may be spent")));
+  if (isClosed(budget))
+    return el("article.budget.closed", el("header", title, el("span.muted", "Nothing may be spent")));
   const [figure, meaning] = left === null ? [budget.spent_total, " spent, with no limit"] : [left, " left"];
   return el(
     "article.budget",
-    el("header", title, left === 0 ? badge("Used up", "bad") : perCall !== null && el("span.muted", `up to ${amount(perCall, unit)} a call`)),
+    el(
+      "header",
+      title,
+      left === 0
+        ? badge("Used up", "bad")
+        : perCall !== null && el("span.muted", `up to ${amount(perCall, unit)} a call`),
+    ),
     el("p.figure", el("strong", amount(figure, unit)), el("span.muted", meaning)),
     budget.history.length > 0 && chart(budget),
     meter("Last 24 hours", budget.spent_day, perDay, unit),
@@ -38,7 +45,12 @@ function meter(label, spent, limit, unit) {
   const share = Number(limit) ? Math.min(1, Number(spent) / Number(limit)) : 1;
   const bar = el(`div.${share === 1 ? "bad" : share >= NEARLY_SPENT ? "warn" : ""}`);
   bar.style.width = `${100 * share}%`;
-  const track = { role: "meter", "aria-label": label, "aria-valuenow": Math.round(100 * share), "aria-valuetext": text };
+  const track = {
+    role: "meter",
+    "aria-label": label,
+    "aria-valuenow": Math.round(100 * share),
+    "aria-valuetext": text,
+  };
   return el("div.meter", line, set(el("div.track", bar), track));
 }
 
@@ -60,7 +72,10 @@ function chart({ history, unit, left, spent_day: spentDay }) {
     role: "img",
     "aria-label": `${amount(spentDay, unit)} spent in the last ${duration(span)}`,
   });
-  picture.append(svg("path", { class: "area", d: `${line} V${HEIGHT} Z` }), svg("path", { class: "line", d: line }));
+  picture.append(
+    svg("path", { class: "area", d: `${line} V${HEIGHT} Z` }),
+    svg("path", { class: "line", d: line }),
+  );
   if (left) picture.append(svg("path", { class: "limit", d: `M0 0 H${WIDTH}` }));
   return el(
     "figure",

@@ -1,9 +1,13 @@
 // Building the page. A string only ever becomes a text node, so other agents' text stays text.
 
-// Characters that show nothing, or that reorder the text around them.
-const INVISIBLE = /((?![\n\t])[\p{C}\p{Zl}\p{Zp}\p{Default_Ignorable_Code_Point}])/u;
+// Characters that show nothing or reorder the text around them, but for line ends and the glue in emoji.
+const HARMLESS = /\r?\n|\t|(?<=\p{Extended_Pictographic})\ufe0f|\u200d(?=\p{Extended_Pictographic})/u;
+const SUSPECT = /[\p{C}\p{Zl}\p{Zp}\p{Default_Ignorable_Code_Point}]/u;
+const INVISIBLE = new RegExp(`((?!${HARMLESS.source})${SUSPECT.source})`, "u");
 // Past this many, they are spelt out in plain text: an element each would stall the page.
 const MOST_MARKS = 200;
+// More columns of nested names would squeeze the values out of sight.
+const MOST_COLUMNS = 3;
 const TOAST_MS = 6000;
 
 export const find = (selector, root = document) => root.querySelector(selector);
@@ -29,7 +33,8 @@ export function fill(node, ...children) {
 function visible(text) {
   const spell = (character) => `U+${character.codePointAt(0).toString(16).toUpperCase().padStart(4, "0")}`;
   const parts = text.split(INVISIBLE);
-  if (parts.length > 2 * MOST_MARKS) return [parts.map((part, i) => (i % 2 ? `[${spell(part)}]` : part)).join("")];
+  if (parts.length > 2 * MOST_MARKS)
+    return [parts.map((part, i) => (i % 2 ? `[${spell(part)}]` : part)).join("")];
   return parts.map((part, i) => (i % 2 ? el("mark", spell(part)) : part));
 }
 
@@ -44,7 +49,9 @@ export const button = (spec, label, action) => onPress(el(spec, label), action);
 
 /** Run `action` on each press, one at a time, and show its failure. */
 export function onPress(node, action) {
-  node.addEventListener("click", async () => {
+  node.addEventListener("click", async (event) => {
+    // By the second half of a double click, another row may have moved under the pointer.
+    if (event.detail > 1) return;
     // Unlike `disabled`, these leave the keyboard's focus where it is.
     if (node.matches("[aria-busy=true], [aria-disabled=true]")) return;
     node.setAttribute("aria-busy", "true");
@@ -102,15 +109,20 @@ export function showPanel(id, items, keyOf, render) {
 
 /** A list of names and values. Pairs without a value are left out. */
 export function facts(pairs) {
-  return el("dl", pairs.filter(([, value]) => value).map(([name, value]) => [el("dt", name), el("dd", value)]));
+  return el(
+    "dl",
+    pairs.filter(([, value]) => value).map(([name, value]) => [el("dt", name), el("dd", value)]),
+  );
 }
 
 /** Any JSON value, in full. */
-export function tree(value) {
+export function tree(value, depth = 0) {
   if (typeof value === "string" && value.trim()) return el("span.text", value);
   const pairs = value && typeof value === "object" ? Object.entries(value) : [];
   if (!pairs.length) return el("span.literal", JSON.stringify(value));
-  const list = facts(pairs.map(([name, item]) => [Array.isArray(value) ? `[${name}]` : name, tree(item)]));
+  if (depth === MOST_COLUMNS) return el("code.text", JSON.stringify(value));
+  const label = (name) => (Array.isArray(value) ? `[${name}]` : name);
+  const list = facts(pairs.map(([name, item]) => [label(name), tree(item, depth + 1)]));
   list.className = "tree";
   return list;
 }

@@ -11,7 +11,12 @@ const UNITS = new Map([
   ["pi", ["pi units"]],
 ]);
 const SMALLEST_IN_COINS = 10n ** 9n;
-const SPANS = [[86400, "d"], [3600, "h"], [60, "min"], [1, "s"]];
+const SPANS = [
+  [86400, "d"],
+  [3600, "h"],
+  [60, "min"],
+  [1, "s"],
+];
 const CLOCK = new Intl.DateTimeFormat(undefined, { timeStyle: "medium" });
 const DATE = new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric" });
 const FULL = new Intl.DateTimeFormat(undefined, { dateStyle: "full", timeStyle: "long" });
@@ -57,7 +62,11 @@ const RELATIVE = {
   left: (seconds) => (seconds > 0 ? `${duration(seconds)} left` : "expired"),
 };
 const relative = (kind, date) => RELATIVE[kind]((date - Date.now()) / 1000);
-const ticking = (kind) => (time) => set(timeElement(time, (date) => relative(kind, date)), { "data-ticks": kind });
+const ticking = (kind) => (time) =>
+  set(
+    timeElement(time, (date) => relative(kind, date)),
+    { "data-ticks": kind },
+  );
 
 export const ago = ticking("ago");
 export const timeLeft = ticking("left");

@@ -7,7 +7,12 @@ import { ago, amount, clock, count, plural, sentence } from "./format.js";
 const PAGE = 50;
 const LONGEST_SUMMARY = 300;
 const VERDICTS = { checking: "busy", trusted: "good", failed: "bad", unknown: "warn" };
-const TONES = new Map([["alert", "warn"], ["approval_requested", "warn"], ["halt", "bad"], ["run_failed", "bad"]]);
+const TONES = new Map([
+  ["alert", "warn"],
+  ["approval_requested", "warn"],
+  ["halt", "bad"],
+  ["run_failed", "bad"],
+]);
 
 /** The newest entries, and those on show; both oldest first. */
 let latest = [];
@@ -36,7 +41,11 @@ function show(entries) {
   showPanel("journal", [...shown].reverse(), (entry) => entry.hash, row);
   find("#older").hidden = shown.length < PAGE || shown[0].position === 1;
   const behind = (latest.at(-1)?.position ?? 0) - (shown.at(-1)?.position ?? 0);
-  const label = run ? "Show all runs" : behind > 0 ? `Show ${plural(behind, "new entry", "new entries")}` : "Back to live";
+  const label = run
+    ? "Show all runs"
+    : behind > 0
+      ? `Show ${plural(behind, "new entry", "new entries")}`
+      : "Back to live";
   fill(find("#newest"), label).hidden = isFollowing;
 }
 
@@ -62,7 +71,8 @@ onPress(find("#export"), () => saveExport(null));
 onPress(find("#verify"), async () => {
   const result = await post("verify");
   showVerdict(result);
-  if (result.verdict === "trusted") toast(`Trusted: ${plural(result.entries, "entry", "entries")}, as they were written.`);
+  if (result.verdict === "trusted")
+    toast(`Trusted: ${plural(result.entries, "entry", "entries")}, as they were written.`);
 });
 
 export function showVerdict({ verdict, entries, message, key, checked_in_full: checked }) {
@@ -71,13 +81,19 @@ export function showVerdict({ verdict, entries, message, key, checked_in_full: c
   label.className = `badge ${VERDICTS[verdict]}`;
   label.title = key ? `Signed by ${key}` : "";
   const isWhole = verdict === "trusted";
-  fill(find("#journal .summary"), isWhole && [plural(entries, "entry", "entries"), ", checked in full ", ago(checked)]);
-  fill(find("#damage"), message && sentence(message)).hidden = isWhole || !message;
+  fill(
+    find("#journal .summary"),
+    isWhole && [plural(entries, "entry", "entries"), ", checked in full ", ago(checked)],
+  );
+  const heading =
+    verdict === "failed" ? "The journal cannot be trusted: " : "The journal cannot be checked: ";
+  fill(find("#damage"), el("p", el("strong", heading), message)).hidden = isWhole || !message;
 }
 
 function row(entry) {
   const { position, kind, data } = entry;
-  const isRefusal = data?.effect === "block" || (kind === "outcome" && data?.error) || data?.status === "denied";
+  const isRefusal =
+    data?.effect === "block" || (kind === "outcome" && data?.error) || data?.status === "denied";
   const summary = [
     el("span.position", count(position)),
     clock(entry.time),
@@ -87,7 +103,10 @@ function row(entry) {
   ];
   return disclosure("details.entry", summary, () => [
     entry.data_bytes ? largeData(entry) : el("div.arguments", tree(data)),
-    facts([["Run", entry.run && el("code", entry.run)], ["Hash", el("code", entry.hash)]]),
+    facts([
+      ["Run", entry.run && el("code", entry.run)],
+      ["Hash", el("code", entry.hash)],
+    ]),
   ]);
 }
 
@@ -102,9 +121,23 @@ function describe({ kind, data, data_bytes: size }) {
   if (size) return `${count(size)} bytes of data`;
   const { action, step, spend, status, reasons, by, code, reason, run: halted, result } = data ?? {};
   if (kind === "halt" || kind === "resume") return words(halted ?? "everything", reason);
-  const money = /^\d+$/.test(JSON.stringify(spend?.amount)?.replaceAll('"', "")) && typeof spend.unit === "string";
-  const line = words(action, step, money && amount(spend.amount, spend.unit), status, typeof by === "string" && `by ${by}`, code, reasons, result);
+  const money =
+    /^\d+$/.test(JSON.stringify(spend?.amount)?.replaceAll('"', "")) && typeof spend.unit === "string";
+  const line = words(
+    action,
+    step,
+    money && amount(spend.amount, spend.unit),
+    status,
+    typeof by === "string" && `by ${by}`,
+    code,
+    reasons,
+    result,
+  );
   return line || (kind.startsWith("run_") ? "" : JSON.stringify(data));
 }
 
-const words = (...parts) => parts.flat().filter((part) => part && typeof part === "string").join(" · ");
+const words = (...parts) =>
+  parts
+    .flat()
+    .filter((part) => part && typeof part === "string")
+    .join(" · ");

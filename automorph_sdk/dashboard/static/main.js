@@ -24,7 +24,8 @@ const PARTS = {
 function showMessage(message) {
   for (const [part, value] of Object.entries(message)) {
     const failure = find(`section#${part === "entries" ? "journal" : part} > .failure:last-child`);
-    if (failure) fill(failure, value.error && `This cannot be read: ${value.error.message}`).hidden = !value.error;
+    if (failure)
+      fill(failure, value.error && `This cannot be read: ${value.error.message}`).hidden = !value.error;
     if (!value.error) PARTS[part](value);
   }
 }
@@ -35,7 +36,8 @@ function showStatus(status) {
   fill(find("#connection"), STATUSES[status]);
   find("#lost").hidden = status !== "lost";
   find("#signed-out").hidden = status !== "signed-out";
-  if (status !== "lost") for (const part of ["main", "#halt", "#halts"]) find(part).hidden = status !== "live";
+  if (status !== "lost")
+    for (const part of ["main", "#halt", "#halts"]) find(part).hidden = status !== "live";
 }
 
 function showAbout({ name, problem }) {
@@ -45,23 +47,27 @@ function showAbout({ name, problem }) {
   banner.problem = problem;
 }
 
-// Resume is elsewhere than Halt, so that a double click cannot undo the halt.
+// Resume is elsewhere than Halt, so that pressing again cannot undo the halt.
 function showHalts(halts) {
   const isHalted = halts.some((halt) => halt.run === null);
   set(fill(find("#halt"), isHalted ? "Halted" : "Halt everything"), { "aria-disabled": isHalted });
-  showList(find("#halts"), halts, (halt) => halt.run, ({ run, reason, at }) =>
-    el(
-      "div.banner.bad",
+  showList(
+    find("#halts"),
+    halts,
+    (halt) => halt.run,
+    ({ run, reason, at }) =>
       el(
-        "p",
-        el("strong", run === null ? "Everything is halted." : ["The run ", el("code", run), " is halted."]),
-        reason && [" ", el("bdi", `“${reason}”`)],
-        " Switched on ",
-        ago(at),
-        ". Reads and refunds go on.",
+        "div.banner.bad",
+        el(
+          "p",
+          el("strong", run === null ? "Everything is halted." : ["The run ", el("code", run), " is halted."]),
+          reason && [" ", "Reason: ", el("bdi", reason), "."],
+          " Switched on ",
+          ago(at),
+          ". Reads and refunds go on.",
+        ),
+        button("button", "Resume", async () => showHalts(await post("resume", { run }))),
       ),
-      button("button", "Resume", async () => showHalts(await post("resume", { run }))),
-    ),
   );
 }
 

@@ -8,12 +8,18 @@ import { showRun } from "./journal.js";
 const TONES = { running: "busy", completed: "good", failed: "bad" };
 
 export function showRuns(runs) {
-  showPanel("runs", runs.filter((run) => !run.is_job), (run) => run.id, row);
+  showPanel(
+    "runs",
+    runs.filter((run) => !run.is_job),
+    (run) => run.id,
+    row,
+  );
 }
 
 function row(run) {
   const isOpen = run.status === "running";
-  const state = isOpen && run.halted ? badge("Halted", "bad") : badge(sentence(run.status), TONES[run.status]);
+  const state =
+    isOpen && run.halted ? badge("Halted", "bad") : badge(sentence(run.status), TONES[run.status]);
   return disclosure("details.run", [el("span.clipped", run.id), state, ago(run.updated)], () => [
     facts([
       ["Started", clock(run.started)],
