@@ -1,4 +1,4 @@
-"""`automorph jobs`. Listing and showing need only the store, and import no client."""
+"""`automorph jobs`. Listing and showing need only the store."""
 
 from __future__ import annotations
 
@@ -72,6 +72,8 @@ def command(context: click.Context, /, **options: object) -> None:
 @profile_option
 def list_jobs(limit: int, unfinished: bool, as_json: bool, profile: Profile) -> None:
     """List jobs, newest first."""
+    from automorph_sdk.client.wallet import describe_amount
+
     records = JobStore(profile.store).list(limit, unfinished=unfinished)
     if as_json:
         print_json([record.summary() for record in records])
@@ -84,7 +86,7 @@ def list_jobs(limit: int, unfinished: bool, as_json: bool, profile: Profile) -> 
                 _clock(record.created)[5:16],
                 record.role,
                 record.state,
-                "" if record.price is None else f"{record.price:,} {record.chain}",
+                "" if record.price is None else describe_amount(record.price, record.chain),
                 " ".join(record.task.split())[:36],
             )
             for record in records

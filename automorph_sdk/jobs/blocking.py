@@ -7,8 +7,9 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
 from automorph_sdk.client.sync_client import SyncAutomorphClient
 from automorph_sdk.client.wallet import Wallet
 from automorph_sdk.errors import AutomorphError, InvalidArgumentsError
-from automorph_sdk.jobs.job import Check, Chooser, Job, JobView, hire
+from automorph_sdk.jobs.job import Check, Chooser, Job, hire
 from automorph_sdk.jobs.terms import Terms
+from automorph_sdk.jobs.view import JobView
 from automorph_sdk.jobs.workplace import StoreLike
 
 P = ParamSpec("P")

@@ -1,7 +1,7 @@
 """Waiting for a result. Anyone can post one, so none of them decides anything by itself."""
 
 import time
-from collections.abc import Container
+from collections.abc import Container, Iterable
 
 from automorph_sdk.errors import InvalidBlobError, JobError, ToolError
 from automorph_sdk.jobs.ending import cancel, end_if_settled
@@ -12,47 +12,59 @@ from automorph_sdk.signing.jsontext import JsonObject
 _IN_PROGRESS = ("pending", "running")
 
 
-async def collect(job: Tracker, wait: float | None, set_aside: Container[str] = ()) -> None:
-    """Wait for a result that has not been judged, or else for the end of the job's time."""
-    examined: set[int] = set()
+class Inbox:
+    """The results that one worker has seen."""
 
-    async def look() -> float:
-        listed = rows(await job.call("get_results_by_request", request_id=job.request_id), "results")
-        for row in listed:
-            mark = hash((row["id"], str(row.get("status")), str(row.get("results"))))
-            if row.get("status") not in _IN_PROGRESS and mark not in examined:
-                if await _offer(job, row, set_aside):
+    def __init__(self, job: Tracker) -> None:
+        self._job = job
+        #: The digest of each listed content, or None if it is unusable, so that junk is decrypted once.
+        self._digests: dict[int, str | None] = {}
+
+    async def collect(self, wait: float | None, set_aside: Iterable[str] = ()) -> None:
+        """Wait for a result that has not been judged, or else for the end of the job's time."""
+        job = self._job
+        passed_over = {None, *job.record.rejected, *set_aside}
+
+        async def look() -> float:
+            listed = rows(await job.call("get_results_by_request", request_id=job.request_id), "results")
+            ended = [row for row in listed if row.get("status") not in _IN_PROGRESS]
+            for row in ended:
+                if await self._offer(row, passed_over):
                     return 0
-                examined.add(mark)
-        record = job.record
-        deadline, grace = record.waiting_since + record.limits["timeout"], record.limits["grace"]
-        if record.doubted_at is None or grace is None or any(r.get("status") in _IN_PROGRESS for r in listed):
-            return float(deadline)
-        return float(min(deadline, record.doubted_at + grace))
+            record, grace = job.record, job.record.limits["grace"]
+            deadline: float = record.waiting_since + record.limits["timeout"]
+            if record.doubted_at is None or grace is None or len(ended) < len(listed):
+                return deadline
+            return min(deadline, record.doubted_at + float(grace))
 
-    if await job.watch(look, wait) and job.record.state != "delivered":
-        await _give_up(job)
+        if await job.watch(look, wait) and job.record.state != "delivered":
+            await _give_up(job)
 
-
-async def _offer(job: Tracker, row: JsonObject, set_aside: Container[str]) -> bool:
-    """Make this result the one that awaits a verdict, if it is readable and new."""
-    assert job.client.identity
-    try:
-        if not (row.get("status") == "complete" and row.get("results")):
-            row = await job.call("get_result", result_id=row["id"])
-        if row.get("status") in _IN_PROGRESS:
+    async def _offer(self, row: JsonObject, passed_over: Container[str | None]) -> bool:
+        """Make this result the one that awaits a verdict, if it is readable and new."""
+        job = self._job
+        assert job.client.identity
+        mark = hash((row["id"], str(row.get("status")), str(row.get("results"))))
+        if row.get("results") and mark in self._digests and self._digests[mark] in passed_over:
             return False
-        value = open_result(row, job.client.identity)
-    except (InvalidBlobError, JobError, ToolError) as error:
-        if job.record.doubted_at is None:
-            await job.save("doubted", str(error), doubted_at=time.time(), reason=str(error)[:1000])
-        return False
-    # The content is what gets judged: whoever likes can change what an id holds.
-    if (digest := digest_of(value)) in job.record.rejected or digest in set_aside:
-        return False
-    found = {"result": value, "result_id": row["id"], "digest": digest}
-    await job.save("delivered", f"result {row['id']}", state="delivered", reason=None, **found)
-    return True
+        try:
+            if not (row.get("status") == "complete" and row.get("results")):
+                row = await job.call("get_result", result_id=row["id"])
+            if row.get("status") in _IN_PROGRESS:
+                return False
+            value = open_result(row, job.client.identity)
+        except (InvalidBlobError, JobError, ToolError) as error:
+            if job.record.doubted_at is None:
+                await job.save("doubted", str(error), doubted_at=time.time(), reason=str(error)[:1000])
+            self._digests[mark] = None
+            return False
+        # The content is what gets judged: whoever likes can change what an id holds.
+        self._digests[mark] = digest = digest_of(value)
+        if digest in passed_over:
+            return False
+        found = {"result": value, "result_id": row["id"], "digest": digest}
+        await job.save("delivered", f"result {row['id']}", state="delivered", reason=None, **found)
+        return True
 
 
 async def put_back(job: Tracker, step: str, reason: str, rejected: list[str]) -> None:

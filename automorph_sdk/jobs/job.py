@@ -13,9 +13,9 @@ from automorph_sdk.client.wallet import Payment, Wallet, check_wallet
 from automorph_sdk.errors import AutomorphError, InvalidArgumentsError, JobError
 from automorph_sdk.jobs import delivery, ending, funding, posting
 from automorph_sdk.jobs.bids import Auction, Bid
-from automorph_sdk.jobs.records import JobRecord, Step
 from automorph_sdk.jobs.terms import Terms, check_seconds, draft, parent_job
 from automorph_sdk.jobs.tracker import Tracker, begin
+from automorph_sdk.jobs.view import JobView
 from automorph_sdk.jobs.workplace import StoreLike, check_client, open_jobs, play_wallet
 from automorph_sdk.ptlc.refund import DEFAULT_FEE_RATE
 
@@ -31,58 +31,13 @@ _MOST_CHOICES = 5
 _NO_BIDS_HINT = "Nothing was paid. Try a larger budget, a longer window, or another skill."
 
 
-class JobView:
-    """What a job tells about itself, as of its last step in this process."""
-
-    _tracker: Tracker
-
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}(id={self.id!r}, state={self.state!r})"
-
-    @property
-    def record(self) -> JobRecord:
-        return self._tracker.record
-
-    @property
-    def id(self) -> str:
-        return self.record.id
-
-    @property
-    def state(self) -> str:
-        return self.record.state
-
-    @property
-    def actions(self) -> tuple[str, ...]:
-        """The names of the steps that are valid now."""
-        return self.record.actions
-
-    @property
-    def request_id(self) -> str | None:
-        return self.record.request_id
-
-    @property
-    def price(self) -> int | None:
-        return self.record.price
-
-    @property
-    def result(self) -> Any:
-        """The result that awaits a verdict or was paid for, and otherwise None."""
-        return self._tracker.result
-
-    def summary(self) -> dict[str, Any]:
-        return self.record.summary() | {"result": self.result}
-
-    def on_step(self, listener: Callable[[Step], object] | None) -> None:
-        """Call `listener`, which must be quick, with each step that this object takes."""
-        self._tracker.on_step = listener
-
-
 class Job(JobView):
     """After an error, a crash or a pending approval, take the same step again: nothing is done twice."""
 
     def __init__(self, tracker: Tracker) -> None:
         self._tracker = tracker
         self._auction = Auction(tracker)
+        self._inbox = delivery.Inbox(tracker)
 
     @classmethod
     async def create(
@@ -186,7 +141,7 @@ class Job(JobView):
     async def collect(self, wait: float | None = None) -> Any:
         """Return the next result to judge. If none comes in time, the state is not `delivered`."""
         check_seconds("wait", wait)
-        await self._take("collect", lambda: delivery.collect(self._tracker, wait))
+        await self._take("collect", lambda: self._inbox.collect(wait))
         return self.result
 
     def _require_result(self, digest: str | None) -> None:
@@ -298,7 +253,7 @@ class Job(JobView):
         failures: dict[str, Exception] = {}
         while True:
             if "collect" in self.actions:
-                await self._take("collect", lambda: delivery.collect(self._tracker, left(), failures))
+                await self._take("collect", lambda: self._inbox.collect(left(), failures))
             if self.state == "delivered" and self.record.intent == ending.RELEASE:
                 await self.release(rating=self.record.rating)
             if self.state != "delivered" or check is None:

@@ -124,7 +124,7 @@ class _Sale:
                 return False
             if request.get("selectedProvider") != job.record.agent:
                 return await self._compete(offer, request, wants_samples)
-            if not await self._work_if_funded(offer, request):
+            if not await self._work_if_funded(offer, request) and job.record.state != "delivered":
                 return await self._still_hopes(request)
         if job.record.state == "working":
             await self._deliver()
@@ -198,7 +198,10 @@ class _Sale:
             if direct and record.state == "bid":
                 await job.call("accept_job", request_id=job.request_id)
             return 0
-        if not (escrow := await job.escrow()):
+        escrow = await job.escrow()
+        if escrow.get("status") in ("approved", "released", "refunded"):  # settled while we were away
+            await job.save(state="delivered")
+        if escrow.get("status") not in ("funded", "locked"):
             return None
         price = record.budget if direct else await self._accepted_amount()
         if price is None:
@@ -224,8 +227,6 @@ class _Sale:
 
     async def _objection(self, escrow: JsonObject, price: int) -> str | None:
         record, shop = self._job.record, self._shop
-        if escrow["status"] not in ("funded", "locked"):
-            return f"the escrow is {escrow['status']}"
         if escrow["chain"] != record.chain or (whole(escrow["amount"]) or 0) < price:
             return f"the escrow holds {escrow['amount']} on {escrow['chain']}, not the agreed {price}"
         locktime, now = whole(escrow["refund_locktime"]) or 0, await self._job.chain_now()

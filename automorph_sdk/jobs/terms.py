@@ -24,7 +24,7 @@ LONGEST_TASK = 1000
 DEFAULT_MAX_FEE = 1000
 #: In seconds: the bidding window, the further wait for a first bid, the wait for a result, and the wait
 #: for another after a bad one.
-_SANDBOX_LIMITS = {"window": 1, "first_bid": 5, "timeout": 600, "grace": 5}
+_SANDBOX_LIMITS = {"window": 1, "first_bid": 10, "timeout": 600, "grace": 5}
 _MARKET_LIMITS = {"window": 60, "first_bid": 600, "timeout": 3600, "grace": None}
 _LONGEST_WAIT = 90 * 86_400
 _PASSED_ON = (

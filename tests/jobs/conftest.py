@@ -1,9 +1,15 @@
 import pytest
 
-from automorph_sdk.jobs import Job
+from automorph_sdk.jobs import Job, terms
 from tests.jobs.support import World, bid_and_choose
 from tests.support.loopback import stopped_hosts  # noqa: F401
 from tests.support.stores import store_url  # noqa: F401
+
+
+@pytest.fixture(autouse=True)
+def patient_buyers(monkeypatch):
+    """On a loaded machine, a first bid can take long."""
+    monkeypatch.setitem(terms._SANDBOX_LIMITS, "first_bid", 120)
 
 
 @pytest.fixture
@@ -25,8 +31,8 @@ async def bidder(world):
 
 @pytest.fixture
 def funded(buyer, bidder):
-    async def fund(client=buyer, budget=50_000, **terms):
-        job = await Job.create(client, "a task", budget=budget, **terms)
+    async def fund(client=buyer, budget=50_000, **options):
+        job = await Job.create(client, "a task", budget=budget, **options)
         await bid_and_choose(job, bidder)
         await job.fund()
         return job

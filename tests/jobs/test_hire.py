@@ -7,7 +7,7 @@ import pytest
 
 from automorph_sdk import InvalidArgumentsError, JobError, OutcomeUnknownError
 from automorph_sdk.client import AutomorphClient, SyncAutomorphClient, register_new_agent
-from automorph_sdk.jobs import Job, JobStore, SyncJob, hire, hire_sync, sandbox_wallet
+from automorph_sdk.jobs import Job, JobStore, SyncJob, hire, hire_sync, sandbox_wallet, terms
 from automorph_sdk.pubsub import encode_result
 from tests.jobs.proxy import Proxy
 from tests.jobs.support import (
@@ -102,6 +102,13 @@ async def test_choosing_nobody_cancels(world, buyer):
     with pytest.raises(JobError, match="no bid was chosen") as raised:
         await hire(buyer, "a task", budget=50_000, window=0, choose=lambda bids: None)
     assert (raised.value.code, raised.value.job.state, world.gain(buyer)) == ("no_bids", "cancelled", 0)
+
+
+async def test_with_no_bid_the_job_is_cancelled(buyer, monkeypatch):
+    monkeypatch.setitem(terms._SANDBOX_LIMITS, "first_bid", 0.05)
+    with pytest.raises(JobError, match="nobody bid"):
+        await hire(buyer, "a task", budget=50_000, window=0)
+    assert await Job.unfinished(buyer) == []
 
 
 async def test_a_missing_result_leads_to_the_refund(world, buyer, funded):

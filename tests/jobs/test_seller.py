@@ -194,6 +194,18 @@ async def test_a_claim_off_bitcoin_goes_only_to_the_address_given(world, buyer, 
     await until(lambda: world.sandbox.balance("0xabc", "ethereum") == PRICE - 250)
 
 
+async def test_an_escrow_released_while_the_seller_was_away_is_claimed(world, buyer, bidder, sales):
+    seller = await world.seller(client=bidder, store=sales.store)
+    job = await chosen(buyer)
+    await until(lambda: sales.list()[0].bid_id)
+    await seller.__aexit__()
+    world.sandbox.fail_payouts()
+    await post_result(buyer, job.request_id, "by other means")
+    await job.run(check=accept)
+    async with seller:
+        await until(lambda: world.gain(bidder) == PAYOUT)
+
+
 async def test_a_seller_that_cannot_work_is_refused(bidder):
     seller = Seller(bidder)
     with pytest.raises(InvalidArgumentsError, match="nothing to sell"):
