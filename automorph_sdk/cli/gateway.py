@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -124,20 +125,34 @@ async def _serve(
             await _serve_http(gateway, profile, port)
             return
         if sys.stdin.isatty():
-            note("Waiting for an MCP host on stdin; Ctrl-D ends. --print-config shows how to add it to one.")
+            note("Waiting for an MCP host on stdin. --print-config shows how to add it to one.")
+
+        def leave() -> None:
+            # The thread that reads stdin cannot be interrupted, and an orderly exit would wait for it.
+            toolset.guard.close()
+            os._exit(0)
+
+        _on_signal(leave)
         await gateway.serve_stdio()
+
+
+def _on_signal(callback: Callable[[], None]) -> None:
+    import asyncio
+    import signal
+
+    loop = asyncio.get_running_loop()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: loop.call_soon_threadsafe(callback))
 
 
 async def _serve_http(gateway: "Gateway", profile: Profile, port: int) -> None:
     import asyncio
-    import signal
 
     from automorph_sdk.guard.delegation import KEY_FILE, Tokens
     from automorph_sdk.integrations.gateway import serve_http
 
-    stop, loop = asyncio.Event(), asyncio.get_running_loop()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop.set))
+    stop = asyncio.Event()
+    _on_signal(stop.set)
     async with serve_http(gateway, Tokens(gateway.toolset.guard, profile.directory / KEY_FILE), port) as url:
         note(
             f"The gateway is at {url} for holders of a token (`automorph token issue NAME`). Ctrl-C stops it."

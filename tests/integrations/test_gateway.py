@@ -5,6 +5,7 @@ import json
 import os
 import re
 import shlex
+import signal
 import subprocess
 from contextlib import contextmanager
 from pathlib import Path
@@ -135,6 +136,8 @@ def test_stdout_carries_nothing_but_mcp_even_on_first_use(sandbox, tmp_path):
             message = {"jsonrpc": "2.0", "id": number, "method": method, "params": params}
             print(json.dumps(message), file=process.stdin, flush=True)
             answer = json.loads(process.stdout.readline())
+        process.send_signal(signal.SIGINT)
+        process.wait()  # with its input still open
         rest, notes = process.communicate()
     assert [tool["name"] for tool in answer["result"]["tools"]] == ["hire", "get_about"]
     assert (rest, process.returncode) == ("", 0)

@@ -1,5 +1,7 @@
+import asyncio
 import json
 import time
+from urllib.parse import urlsplit
 
 import aiohttp
 import jwt
@@ -112,6 +114,16 @@ async def test_web_pages_other_names_and_floods_are_refused(serving, tokens):
         assert (await post(url, token, flood()))[0] == 413
         assert (await post(url, token, b"{"))[0] == 400
         assert (await post(url, token))[0] == 200
+
+
+async def test_a_malformed_header_does_not_put_its_token_in_the_log(serving, tokens, caplog):
+    token = tokens.issue("a")
+    async with serving as url:
+        reader, writer = await asyncio.open_connection("127.0.0.1", urlsplit(url).port)
+        writer.write(f"POST /mcp HTTP/1.1\r\nAuthorization: Bearer {token}\r\r\n\r\n".encode())
+        assert b" 400 " in await reader.readline()
+        writer.close()
+    assert token[-40:] not in caplog.text
 
 
 async def test_the_shortcut_answers_as_the_mcp_server_does(serving, tokens, monkeypatch):

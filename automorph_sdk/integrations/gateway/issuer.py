@@ -40,8 +40,14 @@ class Issuer:
             keys = jwt.PyJWKSet(document["keys"]).keys
         except (OSError, aiohttp.ClientError) as error:
             raise self._unusable(getattr(error, "strerror", None) or type(error).__name__) from error
-        except (ValueError, LookupError, TypeError, AttributeError, RecursionError, jwt.PyJWTError) as error:
-            raise self._unusable('they are not a JSON Web Key Set, as in {"keys": [...]} in UTF-8') from error
+        except (ValueError, RecursionError) as error:
+            raise self._unusable(f"they are not JSON in UTF-8: {error}") from error
+        except (LookupError, TypeError, AttributeError) as error:
+            raise self._unusable('they are not a JSON Web Key Set, as in {"keys": [{...}]}') from error
+        except jwt.PyJWTError as error:
+            raise self._unusable(
+                "no key has a valid kty, crv, alg and value, in their exact spelling"
+            ) from error
         # Whoever can read a shared secret can sign with it.
         self._keys = [key for key in keys if key.key_type != "oct" and key.public_key_use in (None, "sig")]
         self._read_at = time.monotonic()

@@ -8,7 +8,7 @@ import msgspec
 from aiohttp import web
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 
-from automorph_sdk.client.loopback import listen, refuse_strangers
+from automorph_sdk.client.loopback import listen, refuse_strangers, server_log
 from automorph_sdk.errors import (
     AutomorphError,
     InvalidArgumentsError,
@@ -41,7 +41,9 @@ class _Child(msgspec.Struct, forbid_unknown_fields=True):
 async def serve_http(gateway: Gateway, tokens: Tokens, port: int = 0) -> AsyncIterator[str]:
     """Serve for the length of the block, and yield the MCP endpoint. Port 0 is any free one."""
     site, listener = _Site(gateway, tokens), listen(port, "gateway")
-    server = web.Server(site.handle, access_log=None, max_field_size=MAX_TOKEN_LENGTH + 100)
+    server = web.Server(
+        site.handle, logger=server_log, access_log=None, max_field_size=MAX_TOKEN_LENGTH + 100
+    )
     runner = web.ServerRunner(server, shutdown_timeout=5)
     # The exit stack keeps an error of the caller's out of the task group, which would wrap it.
     stack = AsyncExitStack()

@@ -14,6 +14,8 @@ from automorph_sdk.pubsub.results import encode_result, open_result, open_sample
 from automorph_sdk.signing.jsontext import JsonObject, parse_json
 from automorph_sdk.tools.schema import Tool
 
+#: The marketplace allows these only on another agent's request, so they need no look-up of its owner.
+_AS_SELLER = ("create_bid", "accept_job")
 _OPENERS: dict[str, Callable[[Any, Any], Any]] = {"results": open_result, "data": open_sample}
 
 
@@ -26,7 +28,7 @@ class Market:
     async def call(self, tool: Tool, arguments: JsonObject, owner: str | None) -> JsonObject:
         if "content" in arguments:
             arguments = _with_encoded_content(arguments)
-        if owner and tool.writes:
+        if owner and tool.writes and tool.name not in _AS_SELLER:
             await self._require_own(arguments, owner)
         reviewed = tool.moves_money and await self._is_reviewed(tool, arguments)
         about = await self._about(tool, arguments) if reviewed else None
