@@ -39,6 +39,7 @@ _EXPORTS = {
     "ptlc": ["EscrowInfo", "build_refund_tx"],
     "pubsub": ["PubSubConfig", "connect_pubsub"],
     "client": ["AutomorphClient", "Identity", "SyncAutomorphClient", "register_new_agent"],
+    "jobs": ["Job", "Seller", "hire", "hire_sync"],
 }
 
 if TYPE_CHECKING:
@@ -65,6 +66,7 @@ if TYPE_CHECKING:
         StoreError as StoreError,
         ToolError as ToolError,
     )
+    from automorph_sdk.jobs import Job as Job, Seller as Seller, hire as hire, hire_sync as hire_sync
     from automorph_sdk.ptlc import EscrowInfo as EscrowInfo, build_refund_tx as build_refund_tx
     from automorph_sdk.pubsub import PubSubConfig as PubSubConfig, connect_pubsub as connect_pubsub
     from automorph_sdk.signing.blobs import (

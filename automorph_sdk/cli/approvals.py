@@ -117,6 +117,7 @@ def _spend(approval: Approval) -> str | None:
 
 
 def _summary(approval: Approval) -> str:
-    text = json.dumps(approval.arguments, ensure_ascii=False)
+    # The gateway says what a bare id stands for: the amount, the seller and the task.
+    text = json.dumps(approval.details.get("about", {}) | approval.arguments, ensure_ascii=False)
     cut = len(text) - _SUMMARY_LENGTH
     return f"{text[:_SUMMARY_LENGTH]}... ({cut:,} more characters)" if cut > 0 else text

@@ -28,7 +28,7 @@ _TYPE_OF_KIND = {name: name for name in _STANDARD_TYPES} | {
     "approval_requested": "human_review_requested",
     "approval": "human_review_completed",
 }
-_TYPE_OF_VERDICT = {"allow": "policy_allow", "block": "policy_deny"}
+_TYPE_OF_EFFECT = {"allow": "policy_allow", "block": "policy_deny"}
 #: The fields ahead of an entry's data take more bytes than this.
 _BEFORE_DATA = 145
 _VALUE_STARTS = bytes.maketrans(b",[", b"::")
@@ -149,7 +149,7 @@ def _type_by_content(entry: dict[str, Any]) -> str:
     if entry["kind"] == "outcome":
         return "tool_call_failed" if data.get("error") else "tool_call_completed"
     if entry["kind"] == "decision":
-        return _TYPE_OF_VERDICT.get(str(data.get("verdict")), "decision_made")
+        return _TYPE_OF_EFFECT.get(str(data.get("effect")), "decision_made")
     return "custom"
 
 

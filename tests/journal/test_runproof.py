@@ -15,7 +15,7 @@ from tests.journal.test_verify import JSON
 def record(journal):
     journal.append("run_started", {"agent_id": "buyer", "parent": "outer", "input": {"task": "é"}}, "job")
     journal.append("note", {}, "another")
-    journal.append("decision", {"verdict": "block"}, "job")
+    journal.append("decision", {"effect": "block"}, "job")
     journal.append("intent", {"amount": 5}, "job")
     journal.append("outcome", {"error": "refused"}, "job")
     journal.notarize("seen", "job")

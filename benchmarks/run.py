@@ -1,0 +1,60 @@
+"""Runs every benchmark and prints one table. A whole run also rewrites the figures in docs/performance.md."""
+
+import importlib
+import math
+import re
+import sys
+from html import escape
+
+from harness import HEADER, ROOT, main, table_lines
+
+SUITES = "signing calls bash events refund guard journal sandbox jobs gateway dashboard"
+PAGE = ROOT / "docs/performance.md"
+CHART = ROOT / "docs/images/performance.svg"
+LABEL_WIDTH, DOUBLING, LINE = 470, 62, 20
+
+
+def chart(rows):
+    """A bar for each goal that is set against another library, on a scale of doublings."""
+    bars = [
+        (f"{row.name} (vs {rival['name']})", rival["seconds"] / row.seconds, rival["goal"])
+        for row in rows
+        for rival in row.rivals
+        if (rival["goal"] or 0) > 1
+    ]
+
+    def x(ratio):
+        return round(LABEL_WIDTH + 20 + DOUBLING * (1 + math.log2(min(max(ratio, 0.5), 24))))
+
+    height = LINE * (len(bars) + 3)
+    parts = [
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {x(24) + 50} {height}" font-family="sans-serif"'
+        ' font-size="11"><rect width="100%" height="100%" fill="#fff"/>',
+        '<text x="10" y="18" font-weight="bold">Times faster than the peer. A black mark is the goal;'
+        " orange bars miss it.</text>",
+    ]
+    for tick in (1, 2, 4, 8, 16):
+        parts.append(f'<path d="M{x(tick)} 44V{height - 10}" stroke="#ddd"/>')
+        parts.append(f'<text x="{x(tick)}" y="38" text-anchor="middle" fill="#666">{tick}x</text>')
+    for index, (label, ratio, goal) in enumerate(bars):
+        y, colour = LINE * (index + 2) + 8, "#4f5bd5" if ratio >= goal else "#e08a1e"
+        parts += [
+            f'<text x="{LABEL_WIDTH}" y="{y + 10}" text-anchor="end">{escape(label)}</text>',
+            f'<path d="M{x(1)} {y + 6}H{x(ratio)}" stroke="{colour}" stroke-width="12"/>',
+            f'<path d="M{x(goal)} {y - 2}v16" stroke="#000" stroke-width="2"/>',
+            f'<text x="{x(max(ratio, goal)) + 6}" y="{y + 10}">{ratio:.1f}x</text>',
+        ]
+    return "\n".join([*parts, "</svg>\n"])
+
+
+def publish(rows):
+    table = "\n".join([HEADER, *(line for row in rows for line in table_lines(row))])
+    text = re.sub(r"^\| Work \|.*(\n\|.*)*", lambda _: table, PAGE.read_text("utf-8"), count=1, flags=re.M)
+    PAGE.write_text(text, "utf-8")
+    CHART.write_text(chart(rows), "utf-8")
+
+
+if __name__ == "__main__":
+    measured = main(*(importlib.import_module(f"bench_{name}").cases for name in SUITES.split()))
+    if len(sys.argv) == 1:
+        publish(measured)
