@@ -12,7 +12,7 @@ from pathlib import Path
 
 from automorph_sdk.client import AutomorphClient, Identity
 from automorph_sdk.guard import Guard
-from automorph_sdk.jobs import JobStore, Seller, hire
+from automorph_sdk.jobs import Seller, hire
 from automorph_sdk.journal import Transaction
 from automorph_sdk.sandbox import SandboxControls
 from automorph_sdk.sandbox.server import serve
@@ -54,11 +54,6 @@ class Party:
                 yield client
             finally:
                 await client.close()
-
-    def jobs(self):
-        jobs = JobStore(self.store)
-        with jobs.store:
-            return jobs.list()
 
 
 async def buy(party, seller_id, sandbox_url):

@@ -30,7 +30,7 @@ class Proxy:
     def __init__(self, url):
         self._port = urlsplit(url).port
         self.hooks, self.edits, self.seen = {}, {}, []
-        self._counts, self._links = Counter(), set()
+        self.answered, self._counts, self._links = Counter(), Counter(), set()
 
     def restart_count(self):
         self._counts.clear()
@@ -75,6 +75,7 @@ class Proxy:
                     break
                 far_writer.write(head + body)
                 head, body = await _read_message(far_reader)
+                self.answered[name] += 1
                 if await self._cuts(*point, "after"):
                     break
                 writer.write(self._edited(name, head, body))

@@ -20,7 +20,7 @@ async def until(condition, seconds=60):
             value = condition()
             if value := (await value if asyncio.iscoroutine(value) else value):
                 return value
-            await asyncio.sleep(0.01)
+            await asyncio.sleep(0.02)
 
 
 async def shout(task):

@@ -9,6 +9,7 @@ from functools import partial
 import pytest
 
 from automorph_sdk.guard import Guard
+from automorph_sdk.jobs import JobStore
 from automorph_sdk.sandbox import SandboxControls
 from automorph_sdk.tools import TOOLS
 from tests.jobs import parties
@@ -29,6 +30,7 @@ FLOWS = {
     "refunded": (Flow(refunded=True), {"broadcast"}),
     "refunded on ethereum": (Flow(refunded=True, chain="ethereum"), {"refund_escrow"}),
 }
+ONCE = ("update_bid_status", "fund_request", "accept_job", "release_escrow", "claim_payment", "refund_escrow")
 _traces = {}
 every_flow = pytest.mark.parametrize(("flow", "only"), FLOWS.values(), ids=FLOWS)
 
@@ -47,6 +49,8 @@ class Scene:
             self.proxies[role] = proxy = await world.enter_async_context(Proxy(self.sandbox.url))
             self.parties[role] = Party(proxy.url, client.identity, folder / f"{next(self.numbers)}.db", flow)
         self.buying = (self.parties["buyer"], self.clients["seller"].agent_id, self.sandbox.url)
+        self.sales = JobStore(self.parties["seller"].store)
+        world.enter_context(self.sales.store)
         self.riches = self.balance("buyer")
         return self
 
@@ -69,7 +73,7 @@ class Scene:
 
     def seller_is_done(self):
         last = "delivered" if self.flow.refunded else "earned"
-        return any(last in [step.name for step in sale.steps] for sale in self.parties["seller"].jobs())
+        return any(last in [step.name for step in sale.steps] for sale in self.sales.list())
 
     async def assert_settled(self, job):
         await until(self.seller_is_done)
@@ -81,6 +85,9 @@ class Scene:
         else:
             assert (job.state, job.result) == ("released", "A TASK")
             assert gains == (-PRICE - FEE, PRICE - 250 - 150)
+        # The sandbox would refuse or ignore a repeat, so the balances alone could hide one.
+        sent = self.proxies["buyer"].answered + self.proxies["seller"].answered
+        assert sent["pay"] == 2 and max(sent[name] for name in ONCE) == 1
         assert len(await results(self.clients["buyer"], job.request_id)) == 1
         assert all(total["minted"] == total["held"] for total in self.sandbox.totals().values())
         with Guard(store=self.parties["buyer"].store) as guard:
