@@ -233,7 +233,7 @@ def main():
         pipe.send("report")
         faults, writes, repeats = pipe.recv()
         server.join(10)
-    print(f"faults: {dict(faults)}; {writes} different writes ran; set again by jobs: {dict(repeats)}")
+    print(f"faults: {dict(faults)}; {writes} different writes ran; ran again: {dict(repeats)}")
     problems += [f"{name} ran twice" for name in repeats.keys() - SETTERS]
     sys.exit("\n".join(problems) or None)
 

@@ -115,7 +115,7 @@ async def open_wire(url: str, headers: Mapping[str, str], options: ClientOptions
                 ssl=options.ssl_context() if target.scheme == "wss" else True,
                 proxy=options.proxy_for(url),
                 autoping=False,
-                max_msg_size=MAX_MESSAGE_BYTES,
+                max_msg_size=MAX_MESSAGE_BYTES + 1,  # aiohttp refuses the size that it is given
                 timeout=aiohttp.ClientWSTimeout(ws_close=1),
             )
         except _NETWORK_ERRORS as error:

@@ -3,6 +3,7 @@
 The corpus, and one input for each distinct finding, are kept beside the Python environment.
 """
 
+import asyncio
 import json
 import logging
 import os
@@ -68,6 +69,7 @@ def fuzz(name, seconds):
                 traceback.print_exc()
 
     logging.disable()
+    asyncio.sleep = lambda *_, sleep=asyncio.sleep: sleep(0)  # back-off would take all the time
     options = [f"-max_total_time={seconds}", "-timeout=20", "-verbosity=0", "-print_final_stats=1"]
     options += ["-max_len=8192", f"-artifact_prefix={FINDINGS}/{name}-"]
     atheris.Setup([name, str(corpus), *options], run_one, custom_mutator=mutate)
