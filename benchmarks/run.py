@@ -28,8 +28,8 @@ def chart(rows):
 
     height = LINE * (len(bars) + 3)
     parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {x(24) + 50} {height}" font-family="sans-serif"'
-        ' font-size="11"><rect width="100%" height="100%" fill="#fff"/>',
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {x(24) + 50} {height}"'
+        ' font-family="sans-serif" font-size="11"><rect width="100%" height="100%" fill="#fff"/>',
         '<text x="10" y="18" font-weight="bold">Times faster than the peer. A black mark is the goal;'
         " orange bars miss it.</text>",
     ]
