@@ -57,12 +57,10 @@ def test_an_agents_run_is_proven_node_by_node_with_its_tool_calls(guard, method)
     graph = instrument_graph(create_agent(model, tools), guard, agent_id="buyer")
     run = finish(getattr(graph, method)({"messages": ["pay Bob"]}, run_id="rent"))
     assert (run.output["messages"][-1].content, sent) == ("done", [60])
-    trace = steps(run.proof, guard)
-    assert run.proof["trace"][10]["payload"]["data"]["code"] == "over_budget"
-    assert trace[:10] + trace[11:] == [
+    assert steps(run.proof, guard) == [
         *("run_started", *nodes("model")),
         *("node_started tools", "tool_call_started", "tool_call_completed", "node_completed tools"),
-        *(*nodes("model"), "node_started tools", "node_completed tools"),
+        *(*nodes("model"), "node_started tools", "policy_deny", "node_completed tools"),
         *(*nodes("model"), "run_completed"),
     ]
     header = run.proof["header"]
