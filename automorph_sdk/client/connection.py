@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import asyncio
 import os
+import weakref
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, TypeAlias
 
 from automorph_sdk.client.network import SANDBOX, backoff, endpoint_url
@@ -27,6 +29,8 @@ Server: TypeAlias = "str | Sequence[str | os.PathLike[str]] | ClientSession"
 
 #: A server on this machine gets this long to start, however short the timeout for a call.
 _START_SECONDS = 30.0
+#: An event loop holds its tasks weakly, and these must outlive a client that is dropped unclosed.
+_KEEPERS: set[asyncio.Task[None]] = set()
 
 
 def _checked_server(server: Server) -> str | list[str] | ClientSession:
@@ -43,6 +47,14 @@ def _checked_server(server: Server) -> str | list[str] | ClientSession:
     )
 
 
+async def _locate(server: str) -> str:
+    if server != SANDBOX:
+        return server
+    from automorph_sdk.client.sandbox_launcher import sandbox_url
+
+    return await asyncio.to_thread(sandbox_url)
+
+
 class _Link:
     """One event loop's transport, and the timers of the calls that are using it."""
 
@@ -51,6 +63,8 @@ class _Link:
         self.timers: set[asyncio.Timeout] = set()
         self.closing = asyncio.Event()
         self.keeper = asyncio.create_task(self._keep())
+        _KEEPERS.add(self.keeper)
+        self.keeper.add_done_callback(_KEEPERS.discard)
 
     async def _keep(self) -> None:
         with suppress(asyncio.CancelledError):  # the loop is ending
@@ -67,8 +81,15 @@ class _Link:
             await self.transport.close()
 
 
+def _close_soon(links: dict[asyncio.AbstractEventLoop, _Link]) -> None:
+    for loop, link in links.copy().items():
+        with suppress(RuntimeError):  # that loop is closed already
+            loop.call_soon_threadsafe(link.closing.set)
+
+
 class Connection:
-    """Each event loop that uses it gets its own transport, which closes with that loop at the latest."""
+    """Each event loop that uses it gets its own transport, which at the latest closes with the loop, or
+    when this object is dropped. So no link may refer back to it."""
 
     def __init__(self, server: Server, options: ClientOptions) -> None:
         self.server = _checked_server(server)
@@ -76,22 +97,16 @@ class Connection:
         self._options = options
         self._starts_server = self.server == SANDBOX or isinstance(self.server, list)
         self._open: dict[asyncio.AbstractEventLoop, _Link] = {}
+        weakref.finalize(self, _close_soon, self._open).atexit = False
 
     async def http_url(self) -> str | None:
-        return await self._locate() if isinstance(self.server, str) else None
-
-    async def _locate(self) -> str:
-        if self.server != SANDBOX:
-            return str(self.server)
-        from automorph_sdk.client.sandbox_launcher import sandbox_url
-
-        return await asyncio.to_thread(sandbox_url)
+        return await _locate(self.server) if isinstance(self.server, str) else None
 
     def _new_transport(self) -> Transport:
         if isinstance(self.server, str):
             from automorph_sdk.client.transport.http import HttpSession
 
-            return HttpSession(self._locate, self._options)
+            return HttpSession(partial(_locate, self.server), self._options)
         if isinstance(self.server, list):
             from automorph_sdk.client.transport.stdio import StdioSession
 
@@ -108,21 +123,18 @@ class Connection:
             raise ConnectionFailedError(
                 "the client is closed", code="closed", hint="Call connect() to reopen it."
             )
-        loop = asyncio.get_running_loop()
-        if (link := self._open.get(loop)) is None:
-            link = self._open[loop] = _Link(self._new_transport())
-            link.keeper.add_done_callback(
-                lambda _: self._open.get(loop) is link and self._open.pop(loop, None)
-            )
+        loop, links = asyncio.get_running_loop(), self._open
+        if (link := links.get(loop)) is None:
+            link = links[loop] = _Link(self._new_transport())
+            link.keeper.add_done_callback(lambda _: links.get(loop) is link and links.pop(loop, None))
         return link
 
     async def close(self) -> None:
         self.closed = True
-        links, self._open = self._open.copy(), {}
+        links = self._open.copy()
+        self._open.clear()
         own = links.pop(asyncio.get_running_loop(), None)
-        for loop, link in links.items():
-            with suppress(RuntimeError):  # that loop is closed already
-                loop.call_soon_threadsafe(link.closing.set)
+        _close_soon(links)
         if own:
             own.closing.set()
             await asyncio.shield(own.keeper)

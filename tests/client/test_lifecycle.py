@@ -111,6 +111,18 @@ def test_one_client_serves_one_event_loop_after_another(js_server, any_address, 
     assert js_server.report()["sessions"] == 0
 
 
+async def test_a_client_that_is_dropped_unclosed_closes_quietly(any_address, identity, recwarn, caplog):
+    gc.collect()
+    recwarn.clear()
+    caplog.clear()
+    tasks = asyncio.all_tasks()
+    await AutomorphClient(any_address, identity).call_tool("create_bid", BID)
+    gc.collect()
+    await until(lambda: asyncio.all_tasks() == tasks)
+    gc.collect()
+    assert [str(warning.message) for warning in recwarn] == caplog.messages == []
+
+
 async def test_nothing_is_left_behind(any_address, identity, recwarn, caplog):
     gc.collect()
     recwarn.clear()
