@@ -9,7 +9,7 @@ from embit.script import Script, Witness
 from embit.transaction import Transaction, TransactionInput, TransactionOutput
 
 from automorph_sdk.errors import EscrowError, InvalidArgumentsError
-from automorph_sdk.ptlc.address import Address, parse_address
+from automorph_sdk.ptlc.address import Address, network_name, parse_address
 from automorph_sdk.ptlc.escrow import MAX_SATS, CheckedEscrow, EscrowInfo, check_for_key, whole_number
 from automorph_sdk.ptlc.locktime import describe_locktime
 from automorph_sdk.ptlc.psbt import find_signature, read_psbt, write_psbt
@@ -59,9 +59,12 @@ class Refund(UnsignedRefund):
     txHex: str
 
 
-def _destination(refund_address: str, escrow: CheckedEscrow) -> Address:
+def _destination(refund_address: str, escrow: CheckedEscrow, network: str | None) -> Address:
     address = parse_address(refund_address, what="refund address")
-    if escrow.address.network not in address.networks:
+    any_test_network = network is not None and network_name(network) == "testnet"
+    if escrow.address.network not in address.networks and (
+        address.network == "mainnet" or not any_test_network
+    ):
         raise EscrowError(
             f"the refund address is for {address.network}, but the escrow is on the "
             f"{escrow.address.network} network",
@@ -94,8 +97,15 @@ def _choose_fee(fee_rate: float, fee: int | None, vsize: int) -> int:
 class _Draft:
     """The transaction, complete but for its signature."""
 
-    def __init__(self, escrow: CheckedEscrow, refund_address: str, fee_rate: float, fee: int | None) -> None:
-        to = _destination(refund_address, escrow)
+    def __init__(
+        self,
+        escrow: CheckedEscrow,
+        refund_address: str,
+        network: str | None,
+        fee_rate: float,
+        fee: int | None,
+    ) -> None:
+        to = _destination(refund_address, escrow, network)
         witness = Witness([bytes(64), escrow.leaf, escrow.control_block]).serialize()
         self.vsize = _FRAME_BYTES + len(to.script) + ceil((2 + len(witness)) / 4)
         self.fee = _choose_fee(fee_rate, fee, self.vsize)
@@ -148,7 +158,7 @@ def build_refund_tx(
     except InvalidArgumentsError as error:
         raise EscrowError(str(error), code="invalid_key") from error
     checked = check_for_key(escrow, key.public_key_xonly.format(), network)
-    draft = _Draft(checked, refund_address, fee_rate, fee)
+    draft = _Draft(checked, refund_address, network, fee_rate, fee)
     digest = script_path_sighash(draft.transaction, 0, draft.spent, checked.leaf)
     return draft.signed(key.sign_schnorr(digest))
 
@@ -164,14 +174,18 @@ def build_refund_psbt(
 ) -> UnsignedRefund:
     """Check the escrow and return its refund for an outside signer."""
     checked = check_for_key(escrow, x_only(buyer_public_key_hex), network)
-    return _Draft(checked, refund_address, fee_rate, fee).unsigned()
+    return _Draft(checked, refund_address, network, fee_rate, fee).unsigned()
 
 
 def finalize_refund_psbt(
-    psbt: str | bytes, escrow: EscrowInfo, buyer_public_key_hex: str, refund_address: str
+    psbt: str | bytes,
+    escrow: EscrowInfo,
+    buyer_public_key_hex: str,
+    refund_address: str,
+    network: str | None = None,
 ) -> Refund:
     """Return the refund in a signed PSBT, after checking that it pays this escrow to this address."""
-    checked = check_for_key(escrow, x_only(buyer_public_key_hex), None)
+    checked = check_for_key(escrow, x_only(buyer_public_key_hex), network)
     transaction, inputs = read_psbt(psbt)
     not_ours = EscrowError(
         "the PSBT is not the refund of this escrow to this address",
@@ -180,7 +194,9 @@ def finalize_refund_psbt(
     )
     if len(transaction.vout) != 1 or transaction.vout[0].value > checked.amount:
         raise not_ours
-    draft = _Draft(checked, refund_address, DEFAULT_FEE_RATE, checked.amount - transaction.vout[0].value)
+    draft = _Draft(
+        checked, refund_address, network, DEFAULT_FEE_RATE, checked.amount - transaction.vout[0].value
+    )
     if transaction.serialize() != draft.raw:
         raise not_ours
     signature = find_signature(inputs[0], checked)

@@ -162,7 +162,8 @@ def test_fields_forged_together_fail_against_the_signed_terms():
         ("mainnet", wallet(network="mainnet"), "testnet"),
         ("mainnet", wallet("p2pkh", "testnet"), None),
         ("regtest", wallet("p2sh", "mainnet"), None),
-        ("regtest", wallet(network="testnet"), "testnet"),
+        ("regtest", wallet(network="testnet"), None),
+        ("regtest", wallet(network="mainnet"), "testnet"),
         ("testnet", wallet(network="testnet"), "regtest"),
         ("regtest", wallet(), "moon"),
     ],
@@ -208,3 +209,9 @@ def test_dust_is_refused_at_the_relay_limit(kind, least):
     to = wallet(kind)[0]
     assert build_refund_tx(replace(ESCROW.info, amount=least + 200), ESCROW.key, to, fee=200).amount == least
     assert refusal(to=to, changes={"amount": least + 199}, fee=200).code == "dust"
+
+
+@pytest.mark.parametrize(("escrow_on", "to_on"), [("testnet", "regtest"), ("regtest", "testnet")])
+def test_testnet_admits_every_test_network(escrow_on, to_on):
+    escrow, (address, script) = funded(network=escrow_on), wallet(network=to_on)
+    assert script.hex() in build_refund_tx(escrow.info, escrow.key, address, "testnet").txHex
