@@ -38,7 +38,13 @@ _EXPORTS = {
     ],
     "ptlc": ["EscrowInfo", "build_refund_tx"],
     "pubsub": ["PubSubConfig", "connect_pubsub"],
-    "client": ["AutomorphClient", "Identity", "SyncAutomorphClient", "register_new_agent"],
+    "client": [
+        "AutomorphClient",
+        "Identity",
+        "SyncAutomorphClient",
+        "register_new_agent",
+        "register_new_agent_sync",
+    ],
     "jobs": ["Job", "Seller", "hire", "hire_sync"],
 }
 
@@ -48,6 +54,7 @@ if TYPE_CHECKING:
         Identity as Identity,
         SyncAutomorphClient as SyncAutomorphClient,
         register_new_agent as register_new_agent,
+        register_new_agent_sync as register_new_agent_sync,
     )
     from automorph_sdk.errors import (
         ApprovalDeniedError as ApprovalDeniedError,

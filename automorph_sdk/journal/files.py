@@ -24,7 +24,9 @@ def make_private_folder(folder: Path) -> None:
         for missing in [parent for parent in (folder, *folder.parents) if not parent.is_dir()][::-1]:
             missing.mkdir(0o700, exist_ok=True)
     except OSError as error:
-        raise StoreError(f"cannot create {folder}: {error.strerror}") from error
+        cause = f"{error.filename} is not a folder" if isinstance(error, FileExistsError) else error.strerror
+        hint = "Use a folder that you can write to. AUTOMORPH_HOME says where profiles are kept."
+        raise StoreError(f"cannot create {folder}: {cause}", hint=hint) from error
 
 
 def sync_folder(folder: Path) -> None:

@@ -36,7 +36,7 @@ class Witness:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._file: FileIO | None = None
-        self._pid = 0
+        self._descriptor = self._pid = 0
 
     def read(self) -> Mark | None:
         try:
@@ -69,8 +69,8 @@ class Witness:
 
     def close(self) -> None:
         if self._file:
-            self._file.close()
             self._file = None
+            os.close(self._descriptor)
 
     __del__ = close
 
@@ -78,7 +78,9 @@ class Witness:
         if self._file is None or self._pid != os.getpid():  # A forked child shares its parent's offset.
             self.close()
             make_private_folder(self.path.parent)
-            self._file, self._pid = FileIO(self.path, "r+", opener=private), os.getpid()
+            # The descriptor is ours: a file that owned it could be collected before us, and would warn.
+            self._descriptor = private(str(self.path), os.O_RDWR | getattr(os, "O_BINARY", 0))
+            self._file, self._pid = FileIO(self._descriptor, "r+", closefd=False), os.getpid()
         self._file.seek(0)
         return self._file
 

@@ -132,6 +132,8 @@ def find_tool(name: str) -> Tool:
 
 def value_at(fields: Mapping[str, Any], path: str) -> Any:
     """Return the value at a dotted path such as `max_budget.amount`, or None."""
+    if "." not in path:
+        return fields.get(path)
     value: Any = fields
     for name in path.split("."):
         value = value.get(name) if isinstance(value, Mapping) else None
@@ -156,6 +158,10 @@ def get_blob_field_names(
     """List a blob's own fields, without `agent_id`, `ts` and `hmac`."""
     if direction not in ("input", "output"):
         raise InvalidArgumentsError(f'the direction is "input" or "output", not {direction!r}')
+    if not isinstance(schema, Mapping):
+        raise InvalidArgumentsError(
+            f"expected a known tool's schema, from get_tool_schema, not {schema!r:.60}"
+        )
     blob = schema.get(f"{direction}BlobSchema", {})
     required = list(blob.get("required", []))
     return {

@@ -34,6 +34,8 @@ def test_the_tools_and_their_signing():
     assert get_tool_schema("send_thanks") is None
     fields = get_blob_field_names(get_tool_schema("create_bid"), "input")
     assert fields == {"required": ["request_id", "amount"], "optional": ["message", "chain"]}
+    with pytest.raises(InvalidArgumentsError, match="get_tool_schema"):
+        get_blob_field_names(get_tool_schema("send_thanks"), "input")
 
 
 def test_each_blob_has_the_union_of_the_published_copies(shared):

@@ -278,5 +278,8 @@ async def _drain(response: aiohttp.ClientResponse) -> None:
 
 
 def _lost(error: Exception) -> TransportError:
-    code = "connection_failed" if isinstance(error, aiohttp.ClientConnectorError) else "connection_lost"
-    return TransportError(str(error) or type(error).__name__, code)
+    if not isinstance(error, aiohttp.ClientConnectorError):
+        return TransportError(str(error) or type(error).__name__, "connection_lost")
+    if isinstance(error.os_error, ConnectionRefusedError):
+        return TransportError(f"nothing listens at {error.host}:{error.port}: the connection was refused")
+    return TransportError(str(error))

@@ -37,7 +37,8 @@ def status_error(status: int, headers: Mapping[str, str], body: bytes) -> Transp
         return TransportError(f"{said}: not authorised", "unauthorized", status, transient=False, hint=hint)
     if status == 429 or status >= 500:
         code = "rate_limited" if status == 429 else "server_error"
-        return TransportError(said, code, status, retry_after=_retry_after(headers.get("Retry-After", "")))
+        wait = _retry_after(headers.get("Retry-After", ""))
+        return TransportError(said, code, status, retry_after=wait, hint="Nothing changed. Try again later.")
     if status < 400:
         message = f"{said}: a redirect that leaves its origin, drops the body or never ends"
         return TransportError(message, "redirect", status, transient=False, hint="Use the final address.")

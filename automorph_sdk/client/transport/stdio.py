@@ -15,6 +15,7 @@ from automorph_sdk.errors import InvalidArgumentsError
 from automorph_sdk.signing.jsontext import MAX_MESSAGE_BYTES, JsonObject, dump_json, parse_json, too_large
 
 _LOG_KEPT = 2000
+_TRY_BY_HAND = "Nothing changed. Run the server's command by hand, to see why it fails."
 _EXIT_SECONDS = 1.0
 
 
@@ -97,9 +98,8 @@ class _Server(asyncio.SubprocessProtocol):
 
     def _error(self, code: str) -> TransportError:
         # A server that never got as far as answering would only fail again.
-        return TransportError(
-            str(self.failure), code, transient=code == "server_exited" and self._has_answered
-        )
+        transient = code == "server_exited" and self._has_answered
+        return TransportError(str(self.failure), code, transient=transient, hint=_TRY_BY_HAND)
 
     async def last_words(self) -> TransportError:
         await self._reported.wait()
@@ -149,7 +149,8 @@ class StdioSession(Session):
                 lambda: _Server(self.as_response), *self._command, start_new_session=True
             )
         except (OSError, ValueError) as error:
-            raise TransportError(f"cannot start {self._command[0]}: {error}", transient=False) from error
+            message = f"cannot start {self._command[0]}: {error}"
+            raise TransportError(message, transient=False, hint=_TRY_BY_HAND) from error
         if self._closed:
             await self._stop_server()
 
