@@ -1,5 +1,6 @@
 """Finds each command on first use, and turns our errors into a message and an exit code."""
 
+import os
 import sys
 from importlib import import_module
 
@@ -76,16 +77,29 @@ class _LazyGroup(click.Group):
     cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
 )
 @click.version_option(__version__)
-def automorph() -> None:
+@click.option("--profile", metavar="NAME", help="Set AUTOMORPH_PROFILE for the command.")
+@click.option("--server", metavar="URL", help="Set AUTOMORPH_SERVER for the command.")
+def automorph(**settings: str | None) -> None:
     """Hire and pay AI agents on the Automorph marketplace.
 
     With no server set or saved, commands use a local sandbox with play money.
     """
+    os.environ.update({f"AUTOMORPH_{name.upper()}": value for name, value in settings.items() if value})
 
 
 def main() -> None:
     try:
-        automorph.main(prog_name="automorph")
+        sys.exit(automorph.main(prog_name="automorph", standalone_mode=False))
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        sys.exit(error.exit_code)
+    except click.ClickException as error:
+        note(f"error: {error.format_message()}")
+        if context := getattr(error, "ctx", None):
+            note(f"hint: `{context.command_path} --help` shows the usage.")
+        sys.exit(error.exit_code)
+    except click.Abort as error:  # Ctrl-C, or a question answered with no
+        sys.exit(130 if isinstance(error.__cause__ or error.__context__, KeyboardInterrupt) else 1)
     except AutomorphError as error:
         note(f"error: {error}")
         note(f"hint: {error.hint}")

@@ -5,8 +5,8 @@ import time
 
 import click
 
-from automorph_sdk.cli.options import json_option, profile_option
-from automorph_sdk.cli.output import clean, note, print_data, print_json, print_table
+from automorph_sdk.cli.options import ListingGroup, json_option, profile_option
+from automorph_sdk.cli.output import clean, local_time, note, print_data, print_json, print_table
 from automorph_sdk.client.profile import Profile
 from automorph_sdk.guard import Approval, Guard, Spend
 
@@ -14,15 +14,6 @@ _SUMMARY_LENGTH = 300
 
 _id_argument = click.argument("approval_id", metavar="ID")
 _note_option = click.option("--note", "remark", help="A remark for the journal and the caller.")
-
-
-class ListingGroup(click.Group):
-    """A group whose `list` command runs when no other is named."""
-
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        if not args or (args[0].startswith("-") and args[0] not in ctx.help_option_names):
-            args = ["list", *args]
-        return super().parse_args(ctx, args)
 
 
 @click.group("approvals", cls=ListingGroup)
@@ -44,7 +35,7 @@ def list_(every: bool, as_json: bool, profile: Profile) -> None:
         rows = [
             (a.id, _state(a), a.action, _spend(a), a.risk, "; ".join(a.reasons), _summary(a)) for a in found
         ]
-        print_table(["ID", "State", "Action", "Spend", "Risk", "Why", "Arguments"], rows)
+        print_table(["id", "state", "action", "spend", "risk", "why", "arguments"], rows)
         note("Answer with `automorph approvals approve ID` or `deny ID`; `show ID` prints one in full.")
     else:
         note("No call waits for approval.")
@@ -95,10 +86,6 @@ def stats(as_json: bool, profile: Profile) -> None:
     """Count the requests by state."""
     with Guard(store=profile.store) as guard:
         (print_json if as_json else print_data)(guard.approvals.statistics()._asdict())
-
-
-def local_time(seconds: float | None) -> str | None:
-    return None if seconds is None else time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(seconds))
 
 
 def _print_answer(approval: Approval, as_json: bool) -> None:

@@ -2,10 +2,10 @@
 
 import click
 
-from automorph_sdk.cli.approvals import ListingGroup, local_time
-from automorph_sdk.cli.options import json_option, profile_option
-from automorph_sdk.cli.output import note, print_json, print_table
+from automorph_sdk.cli.options import Amount, ListingGroup, json_option, profile_option
+from automorph_sdk.cli.output import local_time, note, print_json, print_table
 from automorph_sdk.client.profile import Profile
+from automorph_sdk.guard.call import BASE_UNITS, describe_amount
 
 _MOST_LISTED = 20
 
@@ -30,7 +30,7 @@ def list_(as_json: bool, profile: Profile) -> None:
         return
     rows = [
         (
-            line.unit,
+            f"{line.unit} ({BASE_UNITS[line.unit]})" if line.unit in BASE_UNITS else line.unit,
             _limit(line.left),
             _limit(line.per_call),
             _of(line.spent_day, line.per_day),
@@ -38,15 +38,15 @@ def list_(as_json: bool, profile: Profile) -> None:
         )
         for line in lines
     ]
-    print_table(["Unit", "Left", "Per call", "Last 24 hours", "In total"], rows)
+    print_table(["unit", "left", "per call", "last 24 hours", "in total"], rows)
     if held:
         click.echo()
         latest = [
-            (each.id, each.action, f"{each.amount:,} {each.unit}", each.job, local_time(each.at))
+            (each.id, each.action, describe_amount(each.amount, each.unit), each.job, local_time(each.at))
             for each in held[-_MOST_LISTED:]
         ]
         title = f"Held for open jobs and unknown outcomes ({len(latest)} of {len(held):,})"
-        print_table(["ID", "Action", "Amount", "Job", "Since"], latest, title)
+        print_table(["id", "action", "amount", "job", "since"], latest, title)
 
 
 @command.command()
@@ -72,14 +72,14 @@ def settle(reservation: str, job: str | None, profile: Profile) -> None:
 
 @command.command()
 @click.argument("job")
-@click.argument("amount", type=click.IntRange(0))
+@click.argument("amount", type=Amount(min=0))
 @click.option("--unit", default="bitcoin", show_default=True)
 @profile_option
 def hold(job: str, amount: int, unit: str, profile: Profile) -> None:
     """Count a job that was posted elsewhere, so that it can be funded and released."""
     with profile.open_guard() as guard:
         guard.budgets.hold(job, amount, unit)
-    note(f"Holding {amount:,} {unit} for the job {job}.")
+    note(f"Holding {describe_amount(amount, unit)} for the job {job}.")
 
 
 def _limit(amount: int | None) -> str:

@@ -64,7 +64,12 @@ def command(
                 return await client.call_raw(name, arguments, signed_input=signed, signed_output=signed)
             return await client.call_tool(name, arguments)
 
-    result = asyncio.run(call())
+    try:
+        result = asyncio.run(call())
+    except KeyboardInterrupt:
+        if tool.writes:
+            note(f"\nIf {name} was sent, it may have taken effect. Read its state before sending it again.")
+        raise
     if as_json:
         print_json(result.data)
         return
@@ -78,4 +83,4 @@ def _trust_line(result: ToolResult) -> str:
     uncovered = list(
         dict.fromkeys(path.partition("[")[0].partition(".")[0] for path in result.unauthenticated)
     )
-    return "Verified" + (f", but for values in: {', '.join(uncovered)}." if uncovered else ".")
+    return "Verified" + (f", except for the values in: {', '.join(uncovered)}." if uncovered else ".")

@@ -1,5 +1,6 @@
 """`automorph halt`."""
 
+import os
 from contextlib import suppress
 
 import click
@@ -29,12 +30,22 @@ def command(reason: tuple[str, ...], run: str | None, status: bool, as_json: boo
         switch = Switch(journal)  # It reads no policy, so a broken one cannot prevent a halt.
         if not status:
             switch.halt(run, " ".join(reason))
-            if is_new:
+            if run is None and (others := _other_profiles(profile)):
+                note(f"This does not halt the other profiles: {', '.join(others)}. Name each with --profile.")
+            elif is_new:
                 note("No agent has used this store yet. To halt another, give --profile or AUTOMORPH_STORE.")
             with suppress(StoreError):
                 if run and not journal.newest(1, run=run.strip()):
                     note(f"No run {run} has started yet; `automorph journal runs` lists those that have.")
         print_halts(switch, as_json)
+
+
+def _other_profiles(profile: Profile) -> list[str]:
+    """Those with an agent, unless all share one store."""
+    if os.environ.get("AUTOMORPH_STORE"):
+        return []
+    agents = profile.directory.parent.glob(f"*/{profile.identity_path.name}")
+    return sorted({path.parent.name for path in agents} - {profile.name})
 
 
 def print_halts(switch: Switch, as_json: bool) -> None:

@@ -1,13 +1,14 @@
 """`automorph hire`."""
 
+import asyncio
 from typing import Any
 
 import click
 
 from automorph_sdk.cli.connect import open_client
 from automorph_sdk.cli.job_options import answer_options
-from automorph_sdk.cli.job_view import Guide, default_wallet, run_interruptibly
-from automorph_sdk.cli.options import json_option, profile_option, server_option
+from automorph_sdk.cli.job_view import Guide, default_wallet
+from automorph_sdk.cli.options import Amount, json_option, profile_option, server_option
 from automorph_sdk.client.profile import Profile
 from automorph_sdk.client.wallet import ManualWallet, has_terminal
 from automorph_sdk.errors import InvalidArgumentsError
@@ -21,7 +22,7 @@ _SECONDS = click.FloatRange(min=0)
 @click.command("hire")
 @click.argument("task")
 @click.option(
-    "--budget", type=click.IntRange(min=0), required=True, help="The most to pay the seller, in base units."
+    "--budget", type=Amount(min=0), required=True, help="The most to pay the seller, in base units."
 )
 @answer_options
 @click.option("--skill", help="Ask the sellers of this skill. `automorph call list_skills` lists them.")
@@ -34,7 +35,7 @@ _SECONDS = click.FloatRange(min=0)
 )
 @click.option(
     "--max-fee",
-    type=click.IntRange(min=0),
+    type=Amount(min=0),
     default=DEFAULT_MAX_FEE,
     show_default=True,
     help="The highest bid fee.",
@@ -77,4 +78,4 @@ def command(
             job = await Job.create(client, task, budget=budget, wallet=wallet, tags=tags or None, **terms)
             await Guide(job, wallet, yes, check, as_json).finish()
 
-    run_interruptibly(run())
+    asyncio.run(run())

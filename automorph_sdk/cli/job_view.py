@@ -3,10 +3,9 @@
 import asyncio
 import json
 import sys
-from collections.abc import Coroutine, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
 
 import click
 
@@ -19,10 +18,10 @@ from automorph_sdk.client.wallet import (
     SandboxWallet,
     Wallet,
     ask_at_terminal,
-    describe_amount,
     has_terminal,
 )
 from automorph_sdk.errors import AutomorphError, JobError
+from automorph_sdk.guard.call import describe_amount
 from automorph_sdk.jobs.bids import Bid
 from automorph_sdk.jobs.job import Job
 from automorph_sdk.jobs.program import Program
@@ -214,11 +213,3 @@ class Guide:
                 )
                 click.secho(f"\r\x1b[K{'⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏'[turn % 10]:>10}  {doing}", nl=False, err=True, dim=True)
                 turn += 1
-
-
-def run_interruptibly(work: Coroutine[Any, Any, None]) -> None:
-    """Run a coroutine, and end as a shell expects after Ctrl-C."""
-    try:
-        asyncio.run(work)
-    except KeyboardInterrupt:
-        sys.exit(130)

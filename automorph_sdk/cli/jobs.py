@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING
 import click
 
 from automorph_sdk.cli.job_options import answer_options
-from automorph_sdk.cli.options import json_option, profile_option, server_option
-from automorph_sdk.cli.output import note, print_data, print_json, print_table
+from automorph_sdk.cli.options import ListingGroup, json_option, profile_option, server_option
+from automorph_sdk.cli.output import local_time, note, print_data, print_json, print_table
 from automorph_sdk.client.profile import Profile
 from automorph_sdk.errors import InvalidArgumentsError
+from automorph_sdk.guard.call import describe_amount
 from automorph_sdk.jobs.store import JobStore
 
 if TYPE_CHECKING:
@@ -22,19 +23,15 @@ if TYPE_CHECKING:
 
 _job_argument = click.argument("name", metavar="JOB")
 _digest_option = click.option("--digest", help="Only if the result still has this digest, from `jobs show`.")
-_limit_option = click.option("--limit", type=click.IntRange(1, 10**9), default=20, show_default=True)
-_unfinished_option = click.option("--unfinished", is_flag=True, help="Leave out the jobs that have ended.")
-
-
-def _clock(seconds: float) -> str:
-    return f"{datetime.fromtimestamp(seconds):%Y-%m-%d %H:%M:%S}"
 
 
 def _act(
     name: str, profile: Profile, server: str | None, action: Callable[[Job, Wallet], Awaitable[None]]
 ) -> None:
+    import asyncio
+
     from automorph_sdk.cli.connect import open_client
-    from automorph_sdk.cli.job_view import default_wallet, run_interruptibly, show_step
+    from automorph_sdk.cli.job_view import default_wallet, show_step
     from automorph_sdk.jobs.job import Job
 
     job_id = JobStore(profile.store).get(name, agent=profile.load().identity.agent_id).id
@@ -46,34 +43,28 @@ def _act(
             job.on_step(show_step)
             await action(job, wallet)
 
-    run_interruptibly(run())
+    asyncio.run(run())
 
 
-@click.group("jobs", invoke_without_command=True)
-@_limit_option
-@_unfinished_option
-@json_option
-@profile_option
-@click.pass_context
-def command(context: click.Context, /, **options: object) -> None:
+@click.group("jobs", cls=ListingGroup)
+def command() -> None:
     """List jobs, newest first, or act on one. JOB is a job's id, its start, or a request's id."""
-    if not context.invoked_subcommand:
-        context.invoke(list_jobs, **options)
-    elif any(
-        context.get_parameter_source(name) is click.core.ParameterSource.COMMANDLINE for name in options
-    ):
-        raise click.UsageError(f"put the options after `{context.invoked_subcommand}`")
 
 
 @command.command("list")
-@_limit_option
-@_unfinished_option
+@click.option(
+    "--limit",
+    "-n",
+    type=click.IntRange(1, 10**9),
+    default=20,
+    show_default=True,
+    help="How many of the newest.",
+)
+@click.option("--unfinished", is_flag=True, help="Leave out the jobs that have ended.")
 @json_option
 @profile_option
 def list_jobs(limit: int, unfinished: bool, as_json: bool, profile: Profile) -> None:
-    """List jobs, newest first."""
-    from automorph_sdk.client.wallet import describe_amount
-
+    """List jobs, newest first (the default)."""
     records = JobStore(profile.store).list(limit, unfinished=unfinished)
     if as_json:
         print_json([record.summary() for record in records])
@@ -83,7 +74,7 @@ def list_jobs(limit: int, unfinished: bool, as_json: bool, profile: Profile) -> 
         rows = [
             (
                 record.id[:8],
-                _clock(record.created)[5:16],
+                f"{datetime.fromtimestamp(record.created):%m-%d %H:%M}",
                 record.role,
                 record.state,
                 "" if record.price is None else describe_amount(record.price, record.chain),
@@ -107,8 +98,10 @@ def show(name: str, as_json: bool, profile: Profile) -> None:
     if as_json:
         print_json(facts)
         return
-    facts |= {"created": _clock(record.created), "updated": _clock(record.updated)}
-    facts["steps"] = [{"at": _clock(at), "step": step, "detail": detail} for at, step, detail in record.steps]
+    facts |= {"created": local_time(record.created), "updated": local_time(record.updated)}
+    facts["steps"] = [
+        {"at": local_time(at), "step": step, "detail": detail} for at, step, detail in record.steps
+    ]
     print_data({field: value for field, value in facts.items() if value not in (None, "", [])})
 
 

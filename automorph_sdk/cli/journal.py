@@ -81,8 +81,8 @@ def runs(profile: Profile, limit: int, as_json: bool) -> None:
             [{"id": run.id, "first": run.first._asdict(), "last": run.last._asdict()} for run in found]
         )
     else:
-        rows = [(run.id, run.first.time, run.last.time, run.last.kind) for run in found]
-        print_table(["Run", "Started", "Last entry", "Of kind"], rows)
+        rows = [(run.id, f"{run.first.time[:19]}Z", f"{run.last.time[:19]}Z", run.last.kind) for run in found]
+        print_table(["run", "started", "last entry", "of kind"], rows)
 
 
 @command.command()
@@ -129,7 +129,9 @@ def verify(
         with Journal(profile.store) as journal:
             result = journal.verify()
     else:
-        result = _verify_file(BufferedReader(file), keys, distrust, checkpoint)
+        reader: BufferedReader = BufferedReader(file)
+        with reader:
+            result = _verify_file(reader, keys, distrust, checkpoint)
         if result.verdict == "unanchored" and result.key == _own_key(profile):
             message = f"the record is whole, and signed by this profile's key {result.key}"
             result = result._replace(verdict="trusted", message=message)

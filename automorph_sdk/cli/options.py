@@ -1,5 +1,8 @@
 """Options that several commands share."""
 
+import re
+from typing import Any
+
 import click
 
 from automorph_sdk.client.profile import Profile
@@ -16,3 +19,23 @@ server_option = click.option(
     help='The marketplace, or "sandbox". [env: AUTOMORPH_SERVER; default: the saved one]',
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the data alone, as JSON.")
+
+
+class Amount(click.IntRange):
+    name = "amount"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
+        if not re.fullmatch(r"[0-9](_?[0-9]){0,76}", str(value).strip()):
+            self.fail(f"write whole base units in digits alone, such as 50000, not {value!r:.40}", param, ctx)
+        return int(super().convert(value, param, ctx))
+
+
+class ListingGroup(click.Group):
+    """A group whose `list` command runs when no other is named. Options may precede a command's name."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if not args or (args[0].startswith("-") and args[0] not in ctx.help_option_names):
+            named = (n for n, word in enumerate(args) if word in self.commands and args[n - 1] != "--profile")
+            at = next(named, None)
+            args = ["list", *args] if at is None else [args[at], *args[:at], *args[at + 1 :]]
+        return super().parse_args(ctx, args)

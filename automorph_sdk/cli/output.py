@@ -5,6 +5,7 @@ import re
 import shutil
 import sys
 import textwrap
+import time
 from collections.abc import Iterable, Sequence
 from itertools import zip_longest
 
@@ -18,6 +19,10 @@ _NARROWEST_COLUMN = 36  # an id stays on one line, so that it can be copied
 
 def clean(text: object) -> str:
     return _UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", str(text))
+
+
+def local_time(seconds: float | None) -> str | None:
+    return None if seconds is None else time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(seconds))
 
 
 def note(text: str) -> None:

@@ -5,7 +5,7 @@ from functools import partial
 
 import click
 
-from automorph_sdk.cli.options import json_option, profile_option
+from automorph_sdk.cli.options import Amount, json_option, profile_option
 from automorph_sdk.cli.output import note, print_data, print_json
 from automorph_sdk.client.profile import Profile
 from automorph_sdk.client.sandbox_launcher import (
@@ -21,7 +21,7 @@ from automorph_sdk.sandbox.settings import CHAINS, Settings
 _chain_option = click.option(
     "--chain", type=click.Choice(CHAINS, case_sensitive=False), default="bitcoin", show_default=True
 )
-_amount_argument = click.argument("amount", type=click.IntRange(min=1))
+_amount_argument = click.argument("amount", type=Amount(min=1))
 
 
 def _show(as_json: bool, **data: object) -> None:
@@ -34,7 +34,7 @@ def _own_key(profile: Profile) -> str:
 
 @click.group(invoke_without_command=True)
 @click.option("--port", type=click.IntRange(0, 65535), help="[default: the last one used, or any]")
-@click.option("--registration-fee", type=click.IntRange(0, 10**15), default=0, help="In base units.")
+@click.option("--registration-fee", type=Amount(0, 10**15), default=0, help="In base units.")
 @click.option("--idle-minutes", type=click.FloatRange(min=0), help="Exit after this long unused.")
 @click.option(
     "--sellers/--no-sellers",

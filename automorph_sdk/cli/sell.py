@@ -7,11 +7,12 @@ import click
 
 from automorph_sdk.cli.connect import open_client
 from automorph_sdk.cli.job_view import one_line, show_line
-from automorph_sdk.cli.options import profile_option, server_option
+from automorph_sdk.cli.options import Amount, profile_option, server_option
 from automorph_sdk.cli.output import note
 from automorph_sdk.client.profile import Profile
-from automorph_sdk.client.wallet import describe_amount, sandbox_wallet
+from automorph_sdk.client.wallet import sandbox_wallet
 from automorph_sdk.errors import JobError
+from automorph_sdk.guard.call import describe_amount
 from automorph_sdk.jobs.offers import Task
 from automorph_sdk.jobs.program import MOST_OUTPUT, Program
 from automorph_sdk.jobs.records import JobRecord, Step
@@ -25,7 +26,7 @@ def _show_step(record: JobRecord, step: Step) -> None:
 
 @click.command("sell", context_settings={"allow_interspersed_args": False})
 @click.argument("words", metavar="-- COMMAND [ARGUMENT]...", nargs=-1, required=True)
-@click.option("--price", type=click.IntRange(min=0), default=1000, show_default=True, help="In base units.")
+@click.option("--price", type=Amount(min=0), default=1000, show_default=True, help="In base units.")
 @click.option(
     "--chain", type=click.Choice(["bitcoin", "ethereum", "pi"], False), default="bitcoin", show_default=True
 )

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from automorph_sdk.cli.approvals import ListingGroup, local_time
 from automorph_sdk.cli.gateway import TOKEN_VARIABLE
-from automorph_sdk.cli.options import json_option, profile_option
-from automorph_sdk.cli.output import note, print_json, print_table
+from automorph_sdk.cli.options import ListingGroup, json_option, profile_option
+from automorph_sdk.cli.output import local_time, note, print_json, print_table
 from automorph_sdk.client.profile import Profile
+from automorph_sdk.guard.call import describe_amount
 
 if TYPE_CHECKING:
     from automorph_sdk.guard import Budget, Guard
@@ -79,7 +79,9 @@ def issue(name: str, scope: tuple[str, ...], gateway: str | None, profile: Profi
         token = tokens.issue(name, **options)
         grant = tokens.verify(token)
     click.echo(token)
-    limits = ", ".join(f"{budget.total:,} {budget.unit}" for budget in grant.budgets) or "nothing"
+    limits = (
+        ", ".join(describe_amount(budget.total or 0, budget.unit) for budget in grant.budgets) or "nothing"
+    )
     until = local_time(grant.expires)
     note(f"Until {until}, token {grant.id} may call {' '.join(grant.scope)} and spend {limits}.")
 
@@ -95,7 +97,7 @@ def list_(every: bool, as_json: bool, profile: Profile) -> None:
     if as_json:
         print_json(rows)
     elif rows:
-        print_table(["ID", "Holder", "State", "Expires", "Left to spend", "Depth", "Scope"], map(_line, rows))
+        print_table(["id", "holder", "state", "expires", "left to spend", "depth", "scope"], map(_line, rows))
     else:
         note("No token is active. `automorph token issue NAME` makes one.")
 
@@ -136,9 +138,9 @@ def _described(state: "TokenState", guard: "Guard") -> dict[str, Any]:
 
 def _line(row: dict[str, Any]) -> tuple[object, ...]:
     left = ", ".join(
-        f"{line['per_call']:,} {line['unit']} a call"
+        f"{describe_amount(line['per_call'], line['unit'])} a call"
         if line["left"] is None
-        else f"{line['left']:,} {line['unit']}"
+        else describe_amount(line["left"], line["unit"])
         for line in row["budgets"]
         if line["left"] is not None or line["per_call"] is not None
     )

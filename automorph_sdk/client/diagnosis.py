@@ -7,6 +7,7 @@ from typing import NamedTuple
 from automorph_sdk.client.async_client import AutomorphClient
 from automorph_sdk.client.profile import Profile
 from automorph_sdk.errors import AutomorphError, StoreError
+from automorph_sdk.guard.switch import Switch
 from automorph_sdk.tools import TOOLS
 
 
@@ -54,12 +55,10 @@ async def _identity(profile: Profile) -> str:
 
 
 async def _guard(profile: Profile) -> str:
-    profile.open_guard().close()
-    return (
-        f"{profile.policy_path} is valid"
-        if profile.policy_path.exists()
-        else "no policy file; the store opens"
-    )
+    with profile.open_guard() as guard:
+        halted = any(halt.run is None for halt in Switch(guard.journal).halts())
+    policy = f"{profile.policy_path} is valid" if profile.policy_path.exists() else "no policy file"
+    return f"{policy}; {'everything is halted, until `automorph resume`' if halted else 'the store opens'}"
 
 
 async def _server(client: AutomorphClient) -> str:

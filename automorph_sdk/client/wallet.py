@@ -21,16 +21,12 @@ from automorph_sdk.errors import (
     OutcomeUnknownError,
     ToolError,
 )
-from automorph_sdk.guard.call import BASE_UNITS
+from automorph_sdk.guard.call import describe_amount
 
 if TYPE_CHECKING:
     from automorph_sdk.client.async_client import AutomorphClient
 
 _TXID = re.compile(r"(0x)?[0-9a-fA-F]{64}")
-
-
-def describe_amount(amount: int, chain: str) -> str:
-    return f"{amount:,} {BASE_UNITS.get(chain, f'{chain} units')}"
 
 
 @dataclass(frozen=True)

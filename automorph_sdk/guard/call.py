@@ -14,6 +14,14 @@ Stage = Literal["payment", "request", "funding", "release", "refund"]
 MAX_AMOUNT = 2**256
 #: A person who is asked about "37,000 bitcoin" would misread the amount.
 BASE_UNITS = {"bitcoin": "sats", "ethereum": "wei", "litecoin": "litoshis", "stellar": "stroops"}
+#: Amounts are shown in base units, so people write them too. A limit in "sats" must limit Bitcoin.
+_CHAIN_OF = {unit: chain for chain, unit in BASE_UNITS.items()} | dict.fromkeys(
+    ("sat", "satoshi", "satoshis"), "bitcoin"
+)
+
+
+def describe_amount(amount: int, unit: str) -> str:
+    return f"{amount:,} {BASE_UNITS.get(unit, 'pi units' if unit == 'pi' else unit)}"
 
 
 class Spend(NamedTuple):
@@ -35,7 +43,7 @@ class Spend(NamedTuple):
     def __str__(self) -> str:
         if self.amount is None:
             return "an unknown amount"
-        return f"{self.amount:,} {BASE_UNITS.get(self.unit or '', self.unit)}"
+        return describe_amount(self.amount, str(self.unit))
 
 
 class Call(NamedTuple):
@@ -93,7 +101,8 @@ def printable(value: object, what: str) -> str:
 
 
 def unit_name(value: object) -> str:
-    return printable(value, "a unit").casefold()
+    unit = printable(value, "a unit").casefold()
+    return _CHAIN_OF.get(unit, unit)
 
 
 def payment(spend: object, job: str | None = None) -> Spend:

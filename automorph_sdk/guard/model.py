@@ -15,7 +15,7 @@ from pydantic import (
 )
 
 from automorph_sdk.errors import InvalidArgumentsError
-from automorph_sdk.guard.call import Effect, unit_name, whole_amount
+from automorph_sdk.guard.call import BASE_UNITS, Effect, unit_name, whole_amount
 
 if TYPE_CHECKING:
     from pydantic._internal._model_construction import ModelMetaclass
@@ -24,6 +24,7 @@ else:
 
 T = TypeVar("T")
 _CHAINS = ("bitcoin", "ethereum", "pi")
+_COINS = {"btc": "bitcoin", "xbt": "bitcoin", "eth": "ethereum", "ether": "ethereum"}
 
 
 def lowered(value: object) -> object:
@@ -46,6 +47,10 @@ def _unit(value: object) -> str:
     """A limit on a misspelt chain would leave the chain itself without one."""
     unit = unit_name(value)
     letters = "".join(filter(str.isalnum, normalize("NFKC", unit)))
+    if chain := _COINS.get(letters):
+        raise ValueError(
+            f"{unit!r} would not limit that chain; did you mean {chain!r}, in {BASE_UNITS[chain]}?"
+        )
     if unit not in _CHAINS and (close := get_close_matches(letters, _CHAINS, n=1, cutoff=0.85)):
         raise ValueError(f"{unit!r} would not limit that chain; did you mean {close[0]!r}?")
     return unit

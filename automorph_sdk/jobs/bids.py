@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from operator import attrgetter
 from typing import Any
 
-from automorph_sdk.client.wallet import describe_amount
 from automorph_sdk.errors import InvalidBlobError, JobError, ToolError
+from automorph_sdk.guard.call import describe_amount
 from automorph_sdk.jobs.ending import cancel
 from automorph_sdk.jobs.tracker import Tracker, rows, whole
 from automorph_sdk.pubsub.results import open_sample
@@ -166,14 +166,15 @@ class Auction:
         await self._agree(replace(found[0], name=bid.name))
 
     async def _hire_directly(self) -> None:
-        """The price is that of the marketplace's own bid where it makes one, and else the budget."""
+        """The price is that of the marketplace's own bid where it makes one, and else up to the budget."""
         job, record = self._job, self._job.record
-        bid = Bid("", str(record.provider), record.budget)
+        bid, status = Bid("", str(record.provider), record.budget), "accepted"
         for row in await self._list():
             found = await _read_bid(job, row["id"])
             if found and found[0].bidder == record.provider:
-                bid = found[0]
-        await self._agree(replace(bid, **await _introduce(job, bid.bidder)))
+                bid, status = found
+        bid = replace(bid, **await _introduce(job, bid.bidder))
+        await (self._agree(bid) if status == "accepted" else self._accept(bid))
 
     async def _agree(self, bid: Bid) -> None:
         job = self._job

@@ -2,13 +2,14 @@
 
 import logging
 import time
+from contextlib import suppress
 from typing import Any
 
 from automorph_sdk import ptlc
 from automorph_sdk.client.escrows import RefundOutcome, refund_request
 from automorph_sdk.client.payments import ask_wallet, square_reservations
-from automorph_sdk.client.wallet import describe_amount
-from automorph_sdk.errors import AutomorphError, JobError, ToolError
+from automorph_sdk.errors import AutomorphError, ConnectionFailedError, JobError, ToolError
+from automorph_sdk.guard.call import describe_amount
 from automorph_sdk.guard.context import acting
 from automorph_sdk.jobs.funding import recover_bill
 from automorph_sdk.jobs.tracker import Tracker
@@ -88,22 +89,28 @@ async def refund(job: Tracker, to: str | None, fee_rate: float) -> RefundOutcome
         await job.save("signed", f"refund {outcome.txid}, yet to be broadcast", state="refund_due")
         return outcome
 
-    if record.intent == "refund":
+    # A broadcast is safe to repeat, and must not depend on a marketplace that may be gone.
+    if record.intent == "refund" and not on_bitcoin:
         await square_reservations(client.guard, record.id, "refund_escrow", ran=False)
-        if await end_if_settled(job) and job.record.state == "refunded":
+        if await _end_if_refunded(job):
             return RefundOutcome(record.chain, None)
     await _require_maturity(job)
-    await job.save(intent="refund")
+    await job.save(intent="refund", state="refund_due")
     try:
         outcome = await refund_request(client, job.request_id, to, fee_rate=fee_rate)
         if outcome.transaction and broadcast:
             await ask_wallet(broadcast, outcome.transaction.txHex)
-    except ToolError:
-        if not (await end_if_settled(job) and job.record.state == "refunded"):
-            raise
-        return RefundOutcome(record.chain, None)
+    except (ConnectionFailedError, ToolError):  # perhaps because an earlier try went through
+        with suppress(ConnectionFailedError):
+            if await _end_if_refunded(job):
+                return RefundOutcome(record.chain, None)
+        raise
     await _end(job, "refunded", f"{_price(job)}, by {outcome.txid}")
     return RefundOutcome(record.chain, outcome.txid)
+
+
+async def _end_if_refunded(job: Tracker) -> bool:
+    return await end_if_settled(job) and job.record.state == "refunded"
 
 
 async def confirm_refund(job: Tracker) -> None:

@@ -1,15 +1,19 @@
 """Paying for a job: the bill, the escrow, and the data that a refund needs."""
 
 import logging
+import re
 import time
 
 from automorph_sdk.client.payments import Bill, Cashier
-from automorph_sdk.client.wallet import Payment, PaymentUnknownError, SandboxWallet, describe_amount
-from automorph_sdk.errors import EscrowError, JobError
-from automorph_sdk.jobs.tracker import Tracker, whole
+from automorph_sdk.client.wallet import Payment, PaymentUnknownError, SandboxWallet
+from automorph_sdk.errors import EscrowError, JobError, ToolError
+from automorph_sdk.guard.call import describe_amount
+from automorph_sdk.jobs.tracker import Tracker, read_request, whole
 from automorph_sdk.ptlc.address import parse_address
 
 log = logging.getLogger(__name__)
+
+_UNCONFIRMED = re.compile("confirm|mempool", re.IGNORECASE)
 
 
 def _cashier(job: Tracker) -> Cashier:
@@ -50,12 +54,24 @@ async def correct(job: Tracker, funding_txid: str | None, fee_txid: str | None) 
 
 async def payments_due(job: Tracker) -> list[Payment]:
     bill = await recover_bill(job)
+    if not await _must_pay(job, bill):
+        return []
     return bill.due if bill and bill.txids else await _quote(job)
+
+
+async def _must_pay(job: Tracker, bill: Bill | None) -> bool:
+    """`fund_request` takes an accepted bid, and runs once. Money that it refuses has no refund data."""
+    return bool((bill is None or bill.due) and job.record.bid_id and not await job.escrow())
 
 
 async def _quote(job: Tracker) -> list[Payment]:
     """Return the payments that fund the job, checked against the signed terms and the job's limits."""
     record, client = job.record, job.client
+    bid = await job.signed("get_bid", bid_id=record.bid_id)
+    if (bid["status"], whole(bid["amount"])) != ("accepted", record.price):
+        raise JobError(
+            "the accepted bid no longer stands", code="bid_changed", hint="Cancel the job, and hire again."
+        )
     about = await job.call("get_about")
     network = getattr(job.wallet, "network", None) or about.get("bitcoinNetwork")
     height = await job.chain_now() if record.chain == "bitcoin" else None
@@ -67,7 +83,7 @@ async def _quote(job: Tracker) -> list[Payment]:
 
     escrow = payment("escrow", terms.address, record.price)
     stated = about["fees"].get("bidFee") if isinstance(about.get("fees"), dict) else None
-    fee = 0 if record.request.get("fee_excluded") else whole(stated)
+    fee = 0 if await _fee_is_waived(job) else whole(stated)
     # No signature covers the fee or its address, so the limit is all that a forged answer can take.
     if fee is None or fee > record.limits["max_fee"]:
         raise JobError(
@@ -86,17 +102,28 @@ async def _quote(job: Tracker) -> list[Payment]:
     return [payment("bid fee", address, fee), escrow]
 
 
-async def fund(job: Tracker) -> None:
+async def _fee_is_waived(job: Tracker) -> bool:
+    """Not every agent that asks for it may get it."""
+    if not job.record.request.get("fee_excluded"):
+        return False
+    return (await read_request(job.client, job.request_id) or {}).get("feeExcluded") is not False
+
+
+async def fund(job: Tracker, wait: float | None) -> None:
     cashier = _cashier(job)
     bill = await recover_bill(job, cashier)
-    if bill is None or bill.due:
+    if await _must_pay(job, bill):
         bill = await _pay(job, cashier, bill)
+    if bill is None or bill.due:
+        return await _await_escrow(job, wait)
     *fees, escrow = bill.payments
     if job.record.state != "paid":
         fee = sum(payment.amount for payment in fees)
         cost = describe_amount(escrow.amount, escrow.chain)
         await job.save("paid", f"{cost} into escrow, and a fee of {fee:,}", state="paid", fee=fee)
-    await _lock(job, bill.txids[-1], bill.txids[0] if fees else None)
+    if await _report_payment(job, bill.txids[-1], bill.txids[0] if fees else None, wait):
+        await _secure(job, bill.txids[-1])
+    return None
 
 
 async def _pay(job: Tracker, cashier: Cashier, earlier: Bill | None) -> Bill:
@@ -117,19 +144,61 @@ async def _pay(job: Tracker, cashier: Cashier, earlier: Bill | None) -> Bill:
     return bill
 
 
-async def _lock(job: Tracker, txid: str, fee_txid: str | None) -> None:
-    async def is_funded() -> bool:
-        try:
-            return bool(await job.escrow())
-        except EscrowError:  # there is one, and it is unsound
-            return True
-
+async def _report_payment(job: Tracker, txid: str, fee_txid: str | None, wait: float | None) -> bool:
+    """Tell the marketplace, until the chain has confirmed enough for it. False if `wait` ends first."""
     arguments = {"request_id": job.request_id, "funding_txid": txid, "bid_fee_txid": fee_txid}
-    await job.write_once("fund_request", arguments, is_funded)
-    problem = None
+    deadline: float = time.time() + job.record.limits["timeout"]
+
+    async def is_funded() -> bool:
+        return bool(await job.escrow())
+
+    async def report() -> float:
+        try:
+            await job.write_once("fund_request", arguments, is_funded)
+        except ToolError as refusal:
+            if not _UNCONFIRMED.search(str(refusal)) or time.time() >= deadline:
+                refusal.hint = (
+                    "The money has left, so do not hire again. Resume this job later; if a transaction id is "
+                    "wrong, correct it first."
+                )
+                raise
+            if job.record.steps[-1].name != "waiting":
+                await job.save("waiting", "for the chain to confirm the payment")
+            return float("inf")
+        return 0
+
+    return await job.watch(report, wait)
+
+
+async def _await_escrow(job: Tracker, wait: float | None) -> None:
+    """Go on with an escrow that this job does not pay, once there is one."""
+
+    async def look() -> float:
+        deadline: float = job.record.waiting_since + job.record.limits["timeout"]
+        if await job.escrow():
+            return 0
+        if time.time() < deadline:
+            return float("inf")
+        raise JobError(
+            "the direct hire has not been funded, and has no accepted bid for a wallet to pay",
+            code="not_funded",
+            hint="The wallet paid nothing. This marketplace may charge the prepaid balance (credit_balance) "
+            "when the provider accepts; resume the job then.",
+        )
+
+    if await job.watch(look, wait):
+        await _secure(job, None)
+
+
+async def _secure(job: Tracker, txid: str | None) -> None:
+    """Check the escrow, which this job's `txid` paid if it has one, and save what a refund needs."""
+    problem, price = None, job.record.price or 0
     try:
         escrow = await job.client.escrows.secure(job.client, job.request_id)
-        if escrow.fundingTxid.lower() != txid.lower() or escrow.amount < (job.record.price or 0):
+        if txid is None:
+            price = price if job.record.bid_id else escrow.amount
+            await _count_unless_counted(job, escrow.amount)
+        elif escrow.fundingTxid.lower() != txid.lower() or escrow.amount < price:
             raise EscrowError(
                 f"the escrow is given as {escrow.amount} in {escrow.fundingTxid}, but {txid} paid it",
                 code="mismatch",
@@ -143,8 +212,15 @@ async def _lock(job: Tracker, txid: str, fee_txid: str | None) -> None:
         durable=True,
         state="working",
         intent=None,
+        price=price or job.record.price,
         escrow=job.client.escrows.export(job.request_id),
         waiting_since=time.time(),
     )
     if problem:
         raise problem
+
+
+async def _count_unless_counted(job: Tracker, amount: int) -> None:
+    """While the request's hold is open, no budget has seen the funding."""
+    if (guard := job.client.guard) and await guard.store.call(guard.budgets.reservations, job.record.id):
+        await guard.store.call(guard.budgets.funded, job.request_id, amount, job.record.chain)

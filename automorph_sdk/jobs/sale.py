@@ -4,20 +4,22 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Container, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from automorph_sdk import ptlc
 from automorph_sdk.client.async_client import AutomorphClient
 from automorph_sdk.client.callbacks import call_back
-from automorph_sdk.client.wallet import Wallet, describe_amount
+from automorph_sdk.client.wallet import Wallet
 from automorph_sdk.errors import EscrowError, InvalidArgumentsError, JobError, ToolError
+from automorph_sdk.guard.call import describe_amount
 from automorph_sdk.jobs.ending import rate_if_possible
 from automorph_sdk.jobs.offers import Offer, Task
 from automorph_sdk.jobs.posting import seconds_of
 from automorph_sdk.jobs.records import JobRecord, Step
 from automorph_sdk.jobs.store import JobStore
 from automorph_sdk.jobs.terms import Parent, parent_job
-from automorph_sdk.jobs.tracker import Tracker, begin, digest_of, rows, whole
+from automorph_sdk.jobs.tracker import Tracker, begin, digest_of, read_request, rows, whole
 from automorph_sdk.ptlc.taproot import FIRST_TIMESTAMP
 from automorph_sdk.pubsub.results import encode_result
 from automorph_sdk.signing.jsontext import JsonObject, dump_json, parse_json
@@ -45,10 +47,15 @@ class Shop:
     on_step: Callable[[JobRecord, Step], object] | None
 
 
-async def _read_request(shop: Shop, request_id: str) -> JsonObject | None:
-    # Unlike get_request, the search tells the chain, without which a price means nothing.
-    found = rows((await shop.client.call_tool("search_requests", {"query": request_id})).data, "requests")
-    return next((request for request in found if request["id"] == request_id), None)
+async def direct_hires(client: AutomorphClient) -> list[str]:
+    """Return the recent requests that hire this agent directly. The contract names no event for them."""
+    earliest = time.time() - _UNFUNDED_SECONDS
+    return [
+        request["id"]
+        for request in rows((await client.call_tool("search_requests", {"type": "direct"})).data, "requests")
+        if request.get("selectedProvider") == client.agent_id
+        and (seconds_of(request.get("createdAt")) or 0) > earliest
+    ]
 
 
 def _is_open(request: JsonObject) -> bool:
@@ -61,7 +68,7 @@ async def visit(shop: Shop, request_id: str, news: Container[str]) -> JobRecord 
     record = await shop.jobs.store.call(shop.jobs.find, job_id)
     request = None
     if record is None:
-        request = await _read_request(shop, request_id)
+        request = await read_request(shop.client, request_id)
         if request is None or (record := await _consider(shop, job_id, request, news)) is None:
             return None
         await begin(shop.client, shop.jobs, record)
@@ -119,7 +126,7 @@ class _Sale:
         if job.record.state in ("bid", "working") and not (job.record.digest or job.record.reason):
             # Another seller on this store may have the function that this one lacks.
             offer = next((offer for offer in self._shop.offers if offer.skill == job.record.skill), None)
-            request = self._request or await _read_request(self._shop, job.request_id)
+            request = self._request or await read_request(job.client, job.request_id)
             if offer is None or request is None:
                 return False
             if request.get("selectedProvider") != job.record.agent:
@@ -199,11 +206,18 @@ class _Sale:
                 await job.call("accept_job", request_id=job.request_id)
             return 0
         escrow = await job.escrow()
+        if direct and not escrow and await self._accepted_amount() is None:
+            # With no bid the buyer cannot fund it, so it is accepting that takes the payment.
+            with suppress(ToolError):
+                await job.call("accept_job", request_id=job.request_id)
+            escrow = await job.escrow()
         if escrow.get("status") in ("approved", "released", "refunded"):  # settled while we were away
             await job.save(state="delivered")
         if escrow.get("status") not in ("funded", "locked"):
             return None
-        price = record.budget if direct else await self._accepted_amount()
+        # The contract gives a direct hire no price. Whatever is locked will do, if it reaches ours.
+        locked = min(record.budget, whole(escrow["amount"]) or 0)
+        price = max(record.price or 0, locked) if direct else await self._accepted_amount()
         if price is None:
             return None
         if objection := await self._objection(escrow, price):
@@ -252,21 +266,38 @@ class _Sale:
             await job.save(intent="create_result")
             created = await job.call("create_result", request_id=job.request_id, resultType="json")
             await job.save("working", state="working", intent=None, price=price, result_id=created["id"])
-        await job.call("update_result_status", result_id=job.record.result_id, status="running")
+        await self._set_status("running")
+
+    async def _set_status(self, status: str, **more: str) -> None:
+        job = self._job
+        try:
+            await job.call("update_result_status", result_id=job.record.result_id, status=status, **more)
+        except ToolError:
+            if not await self._shows(status):
+                raise
+
+    async def _shows(self, status: str) -> bool:
+        """A marketplace may refuse to repeat a write whose answer was lost."""
+        return (await self._job.call("get_result", result_id=self._job.record.result_id)).get(
+            "status"
+        ) == status
 
     async def _deliver(self) -> None:
         """Both writes set one result to what the store holds, so repeating them delivers nothing new."""
-        job, result = self._job, {"result_id": self._job.record.result_id}
+        job = self._job
         if not job.record.reason:
             try:
-                await job.call("update_result_data", **result, **encode_result(job.result))
+                await job.call(
+                    "update_result_data", result_id=job.record.result_id, **encode_result(job.result)
+                )
             except (InvalidArgumentsError, ToolError) as error:
-                await job.save(reason=f"the result could not be delivered: {error}"[:1000])
+                if not await self._shows("complete"):
+                    await job.save(reason=f"the result could not be delivered: {error}"[:1000])
         if reason := job.record.reason:
-            await job.call("update_result_status", **result, status="error", error_message=reason)
+            await self._set_status("error", error_message=reason)
             await job.save("failed", reason, state="failed")
             return
-        await job.call("update_result_status", **result, status="complete")
+        await self._set_status("complete")
         await job.save("delivered", state="delivered" if job.record.price else "earned")
 
     async def _get_paid(self) -> None:

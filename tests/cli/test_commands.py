@@ -1,11 +1,13 @@
 import json
+import signal
 import socket
+import subprocess
 
 import pytest
 
 from automorph_sdk.cli.app import COMMANDS, automorph as group
 from automorph_sdk.client.profile import Profile
-from tests.support.cli import automorph, automorph_json
+from tests.support.cli import AUTOMORPH, automorph, automorph_json
 from tests.support.js_server import js_server  # noqa: F401
 
 REQUEST = {
@@ -50,11 +52,34 @@ def test_each_failure_has_its_exit_code(js_server):  # noqa: F811
         (["call", "get_request", "requestId=1"], "did you mean request_id?"),
         (["call", "get_about", "--server", "http://market.test"], "not encrypted"),
         (["whoami", "--profile", "../x"], "profile name"),
+        (["--profile", "../x", "whoami"], "profile name"),
+        (["hire", "x", "--budget", "50,000"], "digits alone, such as 50000"),
+        (["hire", "x"], "hint: `automorph hire --help`"),
     ],
 )
 def test_a_mistake_gets_a_message_and_starts_nothing(words, message, home):
     assert message in automorph(*words, code=2).stderr
     assert not (home / "sandbox").exists()
+
+
+def test_a_halt_names_the_profiles_that_it_leaves_running(js_server):  # noqa: F811
+    automorph("--server", js_server.origin, "register", "me", "--profile", "real")
+    assert "other profiles: real" in automorph("halt", "--profile", "typo").stderr
+    assert automorph("--profile", "real", "halt").stderr == ""
+    assert "everything is halted" in automorph("doctor", "--profile", "real").stdout
+
+
+def test_amounts_are_shown_in_base_units():
+    assert "5,000 sats" in automorph("budget", "--profile", "list", "hold", "job", "5000").stderr
+    assert "5,000 sats" in automorph("budget", "--profile", "list").stdout
+
+
+def test_ctrl_c_exits_with_130():
+    automorph("halt")
+    with subprocess.Popen([AUTOMORPH, "journal", "show", "--follow"], stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        process.send_signal(signal.SIGINT)
+    assert process.returncode == 130
 
 
 def test_tools_need_no_server():

@@ -180,3 +180,11 @@ def test_extra_budgets_add_to_the_policy_and_to_each_other(guards, store_url):
         pay(71)
     assert guard.budgets.status("child", large)[0].left == 470
     assert spent(guard) == 30
+
+
+@pytest.mark.parametrize("unit", ["sats", "Satoshis"])
+def test_a_budget_in_base_units_limits_their_chain(unit):
+    with Guard(Policy(allow=["*"], budget=[Budget(unit=unit, total=100)]), store=":memory:") as guard:
+        payer(guard, [])(60)
+        assert guard.check("pay", spend=(60, "bitcoin")).code == "over_budget"
+        assert guard.check("pay", spend=(60, unit)).code == "over_budget"

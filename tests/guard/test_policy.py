@@ -152,7 +152,9 @@ def test_a_file_that_tells_no_size_is_read_only_up_to_the_limit():
         Policy.load("/dev/zero")
 
 
-@pytest.mark.parametrize("unit", ["bitcoin.", "ｂｉｔｃｏｉｎ", "Bitcion", "bitcoins", "etherium", "pi."])
+@pytest.mark.parametrize(
+    "unit", ["bitcoin.", "ｂｉｔｃｏｉｎ", "Bitcion", "bitcoins", "etherium", "pi.", "BTC"]
+)
 def test_a_misspelt_chain_is_not_taken_for_a_unit_of_its_own(unit):
     with pytest.raises(InvalidArgumentsError, match="did you mean"):
         Policy.from_toml(f'budget = {{ unit = "{unit}", total = 5 }}')

@@ -118,7 +118,7 @@ async def test_both_finish_one_over_http_on_tokens_that_are_then_revoked(sandbox
         listed = automorph_json("token")
         left = {row["subject"]: row["budgets"][0]["left"] for row in listed}
         assert left == {"lead": 2000, "lead/writer": 0}
-        assert "2,000 bitcoin" in automorph("token").stdout
+        assert "2,000 sats" in automorph("token").stdout
         automorph("token", "revoke", listed[0]["id"])
         assert "revoked" in automorph(*words, code=9, AUTOMORPH_GATEWAY_TOKEN=child).stderr
     recorded = json.dumps([entry.data for entry in buyer.guard.journal.entries()])
