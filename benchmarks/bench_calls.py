@@ -95,11 +95,18 @@ async def stock_mcp(url, agent):
 
 def client_cases(server):
     url, agent = server.url, server.new_agent()
-    yield Case(
-        "signed HTTP call, async",
-        ours(async_client, url, agent),
-        [(peer(peer_client, url, agent), 8), (ours(stock_mcp, url, agent, name="mcp 2.4"), 3)],
-    )
+    # The contract gives each tool an output schema. Both peers spend much of their time checking against it.
+    for name, sse, schemas in (
+        ("SSE", True, True),
+        ("no output schemas", False, False),
+        ("JSON", False, True),
+    ):
+        server.configure(sse=sse, outputSchemas=schemas)
+        yield Case(
+            f"signed HTTP call, async, {name}",
+            ours(async_client, url, agent),
+            [(peer(peer_client, url, agent), 8), (ours(stock_mcp, url, agent, name="mcp 2.4"), 3)],
+        )
     yield Case(
         "signed HTTP call, typed method", ours(typed_method, url, agent), [(peer(peer_client, url, agent), 8)]
     )

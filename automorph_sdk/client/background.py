@@ -4,7 +4,8 @@ import asyncio
 import os
 import threading
 from collections.abc import Coroutine
-from concurrent.futures import CancelledError, Future
+from concurrent.futures import Future
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from automorph_sdk.errors import ConnectionFailedError, InvalidArgumentsError, OutcomeUnknownError
@@ -37,26 +38,43 @@ class BackgroundLoop:
 
     def submit(self, coroutine: Coroutine[Any, Any, T]) -> Future[T]:
         """Start `coroutine` with the caller's context variables."""
-        with self._lock:  # work handed to a loop that is ending would never finish
-            if not self._stopped:
-                return asyncio.run_coroutine_threadsafe(coroutine, self._loop)
-        coroutine.close()
-        raise ConnectionFailedError("the client is closed", code="closed")
+        with self._lock:
+            self._require_running(coroutine)
+            return asyncio.run_coroutine_threadsafe(coroutine, self._loop)
+
+    def _require_running(self, coroutine: Coroutine[Any, Any, T]) -> None:
+        if self._stopped:  # work handed to a loop that is ending would never finish
+            coroutine.close()
+            raise ConnectionFailedError("the client is closed", code="closed")
 
     def run(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        """Like `submit(coroutine).result()`, but waiting on a bare lock, which costs less than a future."""
         if self.is_current():
             coroutine.close()
             raise InvalidArgumentsError(
                 "a blocking call was made from the client's own event loop",
                 hint="In an async callback, await the methods of `client.async_client`.",
             )
-        future = self.submit(coroutine)
+        started: list[asyncio.Task[T]] = []
+        finished = threading.Lock()
+        finished.acquire()
+
+        def start() -> None:
+            started.append(self._loop.create_task(coroutine))
+            started[0].add_done_callback(lambda _: finished.release())
+
+        with self._lock:
+            self._require_running(coroutine)
+            self._loop.call_soon_threadsafe(start)
         try:
-            return future.result()
-        except CancelledError:
-            raise OutcomeUnknownError("the client was closed during the call", code="closed") from None
-        finally:
-            future.cancel()  # after Ctrl-C, the work must not go on unseen
+            finished.acquire()
+        except BaseException:  # after Ctrl-C, the work must not go on unseen
+            with suppress(RuntimeError):  # the loop has ended, and the work with it
+                self._loop.call_soon_threadsafe(lambda: started[0].cancel())
+            raise
+        if started[0].cancelled():
+            raise OutcomeUnknownError("the client was closed during the call", code="closed")
+        return started[0].result()
 
     def stop(self) -> None:
         if not self.usable:

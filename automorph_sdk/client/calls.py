@@ -46,7 +46,7 @@ def raw_tool(name: str, *, signed_input: bool, signed_output: bool) -> Tool:
 
 def validate(tool: Tool, given: Mapping[str, Any] | None, agent_id: str, *, raw: bool = False) -> JsonObject:
     """Return the checked arguments, without Nones and with `agent` filled in."""
-    if not isinstance(given, Mapping | None):
+    if not (given is None or isinstance(given, (dict, Mapping))):
         raise InvalidArgumentsError(
             f"{tool.name}: the arguments must be a mapping, not a {type(given).__name__}"
         )

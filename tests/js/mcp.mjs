@@ -102,8 +102,11 @@ async function callTool(call, extra) {
 }
 
 function listTools(cursor = "0") {
-  const { pageSize, repeatCursor } = state.config;
-  const all = Object.values(tools).map(({ name, description, inputSchema }) => ({ name, description, inputSchema }));
+  const { pageSize, repeatCursor, structured, outputSchemas } = state.config;
+  const all = Object.values(tools).map(({ name, description, inputSchema, outputSchema, signedOutput }) => {
+    const properties = { ...outputSchema.properties, ...(signedOutput && { signed_blob: { type: "string" } }) };
+    return { name, description, inputSchema, outputSchema: structured && outputSchemas ? { ...outputSchema, properties } : undefined };
+  });
   const end = Number(cursor) + pageSize;
   const next = repeatCursor ? pageSize : end;
   return { tools: all.slice(Number(cursor), end), nextCursor: next < all.length ? String(next) : undefined };

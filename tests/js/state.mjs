@@ -14,6 +14,7 @@ export function reset() {
       sessions: true, // false: a 2025 server that gives no session id
       expiredStatus: 404, // the SDK's own examples answer 400
       structured: true, // false: JSON in a text block only
+      outputSchemas: true, // false: tools/list leaves them out
       pageSize: 100,
       repeatCursor: false,
       token: null, // the bearer token to insist on
