@@ -15,8 +15,14 @@ async def call_back(function: Callable[..., Any], *arguments: object) -> Any:
     In the loop's small pool, a few slow functions would hold up everything else, and one that waits at a
     prompt would keep the program from exiting.
     """
-    if inspect.iscoroutinefunction(function):
-        return await function(*arguments)
+    is_async = inspect.iscoroutinefunction(function)
+    result = function(*arguments) if is_async else _in_thread(function, *arguments)
+    while inspect.isawaitable(result):  # a function may pass on another's coroutine
+        result = await result
+    return result
+
+
+def _in_thread(function: Callable[..., Any], *arguments: object) -> asyncio.Future[Any]:
     future: Future[Any] = Future()
     future.set_running_or_notify_cancel()
 
@@ -29,5 +35,4 @@ async def call_back(function: Callable[..., Any], *arguments: object) -> Any:
             future.set_exception(error)
 
     threading.Thread(target=contextvars.copy_context().run, args=[work], daemon=True).start()
-    result = await asyncio.wrap_future(future)
-    return await result if inspect.isawaitable(result) else result
+    return asyncio.wrap_future(future)

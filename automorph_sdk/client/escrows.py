@@ -160,6 +160,13 @@ class EscrowBook:
         await self._records.flush(request_id)
         return terms
 
+    async def describe(self, client: AutomorphClient, request_id: str) -> Record:
+        """Return the marketplace's unchecked word on an escrow.
+
+        It is the client's own read, like that of the server's key: no policy can cost the buyer a refund.
+        """
+        return (await client._exchange(_DESCRIBE, {"request_id": request_id}, None)).data
+
     async def escrow(
         self, client: AutomorphClient, request_id: str, coin: Coin | None = None
     ) -> ptlc.EscrowInfo:
@@ -169,9 +176,7 @@ class EscrowBook:
         """
         _identity(client)
         if not self._records.read(request_id, "escrow"):
-            # The client's own read, like that of the server's key: no policy can cost the buyer a refund.
-            answer = await client._exchange(_DESCRIBE, {"request_id": request_id}, None)
-            await self._check_and_keep(client, request_id, answer.data)
+            await self._check_and_keep(client, request_id, await self.describe(client, request_id))
         kept = self._records.read(request_id, "escrow")
         if not kept:
             raise EscrowError(

@@ -107,6 +107,8 @@ class Cashier:
         ticket = await self._admit(bill, request_id)
         try:
             while bill.due:
+                if ticket and bill.txids:  # a wallet can take minutes over each payment
+                    await ticket.require_not_halted()
                 await self._send(bill, wallet)
         finally:
             # With a payment in doubt and none known, the reservation stays until the doubt is settled.
@@ -138,7 +140,9 @@ class Cashier:
             await self._save(bill)
             raise
         except Exception as error:
-            raise OutcomeUnknownError(f"{payment} may have been paid: {error}", code="wallet") from error
+            raise OutcomeUnknownError(
+                f"{payment} may have been paid: {_failure(error)}", code="wallet"
+            ) from error
         bill.in_doubt = None
         # Not fenced: whoever holds the job now is better off knowing that the money left.
         await self._save(bill, fenced=False)
@@ -190,8 +194,13 @@ async def ask_wallet(method: Callable[..., Any], argument: object) -> Any:
         raise
     except Exception as error:
         raise ConnectionFailedError(
-            f"the wallet failed: {error}", code="wallet", hint="Check the wallet, and try again."
+            f"the wallet failed: {_failure(error)}", code="wallet", hint="Check the wallet, and try again."
         ) from error
+
+
+def _failure(error: Exception) -> str:
+    """A wallet's own words may quote its node's password, and ours reach models and logs."""
+    return str(error) if isinstance(error, AutomorphError) else type(error).__name__
 
 
 def _checked_txid(txid: object) -> str:

@@ -66,6 +66,11 @@ class Ticket:
         else:
             self._report_error(error, did_not_run=False)
 
+    def require_not_halted(self) -> None:
+        """Raise if a halt has come since the admission. For a call that is made in parts."""
+        self._parts.controls.refresh()
+        self._parts.controls.require_not_halted(self.call.action, self._context.runs)
+
     def succeeded(self, data: Mapping[str, Any] | None = None, blob: str | None = None) -> None:
         """The call ran. `data` is a marketplace answer, and `blob` its verified part."""
         outcome: dict[str, Any] = {"status": "ok"}
@@ -148,6 +153,9 @@ class AsyncTicket:
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         await self._do(self._ticket.__exit__, kind, error, traceback)
+
+    async def require_not_halted(self) -> None:
+        await self._ticket._parts.store.call(self._ticket.require_not_halted)
 
     async def succeeded(self, data: Mapping[str, Any] | None = None, blob: str | None = None) -> None:
         await self._do(self._ticket.succeeded, data, blob)

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from automorph_sdk.client.network import backoff
 from automorph_sdk.errors import AutomorphError, ConnectionFailedError, OutcomeUnknownError, StoreError
-from automorph_sdk.jobs.sale import Shop, visit
+from automorph_sdk.jobs.sale import Shop, direct_hires, visit
 from automorph_sdk.pubsub.stream import EventStream
 
 log = logging.getLogger(__name__)
@@ -17,10 +17,13 @@ _MOST_VISITS = 1000
 #: No event tells of a release, so a sale is looked at after a quarter of its idle time, within these bounds.
 _SOONEST_LOOK, _LATEST_LOOK = 1.0, 600.0
 _STORE_SCAN_SECONDS = 30.0
+#: The market is searched for direct hires after an event that names no request, and else this often.
+_SEARCH_SECONDS = 300.0
 _PASSING = (ConnectionFailedError, OutcomeUnknownError, StoreError)
 _PASSING_CODES = ("job_busy", "lease_lost", "no_job", "halted")
 _URGENT_NEWS = ("bid-status", "bid-locked", "sample-requested")
 _NEWS = (*_URGENT_NEWS, "request-for-bid", "rating-received")
+_BUYERS_NEWS = ("bid", "sample-submitted", "result-available")
 
 
 class Dispatcher:
@@ -33,18 +36,34 @@ class Dispatcher:
         self._due: dict[str, set[str]] = {}
         self._timers: dict[str, asyncio.TimerHandle] = {}
         self._failures: dict[str, int] = {}
+        self._unexplained = asyncio.Event()
         self.listener = asyncio.create_task(self._listen())
-        self._scanner = asyncio.create_task(self._scan_store())
+        self._scanners = [asyncio.create_task(self._scan_store()), asyncio.create_task(self._scan_market())]
 
     async def _listen(self) -> None:
         async for event in self._stream:
+            if event.type in _BUYERS_NEWS:  # of this agent's subcontracts
+                continue
             if event.request_id and event.type in _NEWS:
                 while len(self._visits) >= _MOST_VISITS:
                     await asyncio.wait(self._visits.values(), return_when=asyncio.FIRST_COMPLETED)
                 self._attend(event.request_id, event.type)
-            elif event.type in _URGENT_NEWS:  # it does not say which request it is about
+                continue
+            self._unexplained.set()
+            if event.type in _URGENT_NEWS:  # it does not say which request it is about
                 for request_id in [*self._timers, *self._visits]:
                     self._attend(request_id, event.type)
+
+    async def _scan_market(self) -> None:
+        while True:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_SEARCH_SECONDS):
+                    await self._unexplained.wait()
+            self._unexplained.clear()
+            with suppress(AutomorphError):
+                for request_id in await direct_hires(self._shop.client):
+                    self._attend(request_id)
+            await asyncio.sleep(_SOONEST_LOOK)
 
     async def _scan_store(self) -> None:
         """Pick up the sales that an earlier run, or a worker that has died, left unfinished."""
@@ -104,7 +123,7 @@ class Dispatcher:
         """Take no new work, and let what has begun finish. The rest is in the store for the next start."""
         self._shop.closing.set()
         self._stream.close()
-        tasks = [self.listener, self._scanner, *self._visits.values()]
+        tasks = [self.listener, *self._scanners, *self._visits.values()]
         try:
             if self._visits:
                 await asyncio.wait(self._visits.values(), timeout=timeout)

@@ -42,13 +42,22 @@ async def end_if_settled(job: Tracker) -> bool:
     return job.record.finished
 
 
-async def release(job: Tracker, rating: int | None) -> None:
-    async def is_released() -> bool:
-        return (await job.escrow()).get("status") in _PAID_OUT
+async def _is_released(job: Tracker) -> bool:
+    return (await job.escrow()).get("status") in _PAID_OUT
 
+
+async def finish_release(job: Tracker) -> None:
+    """End the job if an interrupted release ran. One that did not may never have been approved."""
+    if await _is_released(job):
+        await release(job, job.record.rating)
+
+
+async def release(job: Tracker, rating: int | None) -> None:
     if job.record.price:
         try:
-            await job.write_once(RELEASE, {"request_id": job.request_id}, is_released, rating=rating)
+            await job.write_once(
+                RELEASE, {"request_id": job.request_id}, lambda: _is_released(job), rating=rating
+            )
         except ToolError:
             await end_if_settled(job)
             raise

@@ -61,7 +61,13 @@ async def payments_due(job: Tracker) -> list[Payment]:
 
 async def _must_pay(job: Tracker, bill: Bill | None) -> bool:
     """`fund_request` takes an accepted bid, and runs once. Money that it refuses has no refund data."""
-    return bool((bill is None or bill.due) and job.record.bid_id and not await job.escrow())
+    return bool((bill is None or bill.due) and job.record.bid_id and not await _is_funded(job))
+
+
+async def _is_funded(job: Tracker) -> bool:
+    return bool(
+        job.client.escrows.export(job.request_id).keys() & {"funding", "escrow"} or await job.escrow()
+    )
 
 
 async def _quote(job: Tracker) -> list[Payment]:
@@ -149,12 +155,9 @@ async def _report_payment(job: Tracker, txid: str, fee_txid: str | None, wait: f
     arguments = {"request_id": job.request_id, "funding_txid": txid, "bid_fee_txid": fee_txid}
     deadline: float = time.time() + job.record.limits["timeout"]
 
-    async def is_funded() -> bool:
-        return bool(await job.escrow())
-
     async def report() -> float:
         try:
-            await job.write_once("fund_request", arguments, is_funded)
+            await job.write_once("fund_request", arguments, lambda: _is_funded(job))
         except ToolError as refusal:
             if not _UNCONFIRMED.search(str(refusal)) or time.time() >= deadline:
                 refusal.hint = (
@@ -175,7 +178,7 @@ async def _await_escrow(job: Tracker, wait: float | None) -> None:
 
     async def look() -> float:
         deadline: float = job.record.waiting_since + job.record.limits["timeout"]
-        if await job.escrow():
+        if await _is_funded(job):
             return 0
         if time.time() < deadline:
             return float("inf")
@@ -222,5 +225,7 @@ async def _secure(job: Tracker, txid: str | None) -> None:
 
 async def _count_unless_counted(job: Tracker, amount: int) -> None:
     """While the request's hold is open, no budget has seen the funding."""
-    if (guard := job.client.guard) and await guard.store.call(guard.budgets.reservations, job.record.id):
-        await guard.store.call(guard.budgets.funded, job.request_id, amount, job.record.chain)
+    if guard := job.client.guard:
+        held = await guard.store.call(guard.budgets.reservations, job.record.id)
+        if held:
+            await guard.store.call(guard.budgets.funded, job.request_id, amount, job.record.chain)

@@ -1,6 +1,7 @@
 """A buyer's job: each step by hand, or all of them in one call."""
 
 import logging
+import re
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
@@ -22,7 +23,7 @@ from automorph_sdk.ptlc.refund import DEFAULT_FEE_RATE
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
-#: Given a result, says whether to pay for it. Sync or async.
+#: Given a result, returns True to pay for it. Sync or async.
 Check = Callable[[Any], object]
 #: Given the bids, cheapest first, returns one of them, or None to hire nobody. Sync or async.
 Chooser = Callable[[list[Bid]], Bid | Awaitable[Bid | None] | None]
@@ -126,9 +127,10 @@ class Job(JobView):
         """Return the payments that `fund` has yet to make, without making them."""
         return await self._take("fund", lambda: funding.payments_due(self._tracker))
 
-    async def fund(self) -> None:
+    async def fund(self, wait: float | None = None) -> None:
         """Pay the fee and the escrow, then check the escrow and save what a refund needs."""
-        await self._take("fund", lambda: funding.fund(self._tracker))
+        check_seconds("wait", wait)
+        await self._take("fund", lambda: funding.fund(self._tracker, wait))
 
     async def resolve(self, txid: str | None) -> None:
         """Say which transaction made the payment that is in doubt, or with None that it was not made."""
@@ -144,38 +146,38 @@ class Job(JobView):
         await self._take("collect", lambda: self._inbox.collect(wait))
         return self.result
 
-    def _require_result(self, digest: str | None) -> None:
-        if digest != self.record.digest:
-            raise JobError(
-                "the result that awaits a verdict is not the one that was judged",
-                code="result_changed",
-                hint="Look at the job's present result, and give a verdict on that.",
-            )
+    async def _give_verdict(
+        self, action: str, digest: str | None, step: Callable[[], Awaitable[None]]
+    ) -> None:
+        judged = self.record.digest if digest is None else str(digest).strip().lower()
+
+        async def step_if_unchanged() -> None:
+            if judged != self.record.digest:
+                raise JobError(
+                    "the result that awaits a verdict is not the one that was judged",
+                    code="result_changed",
+                    hint="Look at the job's present result, and give a verdict on that.",
+                )
+            await step()
+
+        await self._take(action, step_if_unchanged)
 
     async def release(self, digest: str | None = None, *, rating: int | None = 10) -> None:
         """Pay for the result that this object shows, or the one that `digest` names, and rate the seller."""
         if rating is not None and not (type(rating) is int and 1 <= rating <= 10):
             raise InvalidArgumentsError("a rating is a whole number from 1 to 10, or None")
-        judged = digest or self.record.digest
-
-        async def step() -> None:
-            self._require_result(judged)
-            await ending.release(self._tracker, rating)
-
-        await self._take("release", step)
+        await self._give_verdict("release", digest, lambda: ending.release(self._tracker, rating))
 
     async def reject(self, reason: str = "", digest: str | None = None) -> None:
         """Turn that result down. Another may still come; otherwise the refund is due."""
-        judged = digest or self.record.digest
 
         async def step() -> None:
-            self._require_result(judged)
             if self.record.intent == ending.RELEASE and await ending.end_if_settled(self._tracker):
                 raise JobError(f"an earlier verdict has already {self.state} the escrow", code="wrong_state")
-            rejected = [*self.record.rejected, str(judged)]
+            rejected = [*self.record.rejected, str(self.record.digest)]
             await delivery.put_back(self._tracker, "rejected", reason or "the result was rejected", rejected)
 
-        await self._take("reject", step)
+        await self._give_verdict("reject", digest, step)
 
     async def rate(self, quality: int, turnaround: int, interaction: int, comment: str | None = None) -> None:
         """Replace the seller's rating. Scores go from 1 to 10."""
@@ -211,7 +213,7 @@ class Job(JobView):
             if self.state == "bidding":
                 await self.hold_auction(choose, left())
             if "fund" in self.actions:
-                await self.fund()
+                await self.fund(left())
             await self._judge_results(check, left)
         return self
 
@@ -255,11 +257,11 @@ class Job(JobView):
             if "collect" in self.actions:
                 await self._take("collect", lambda: self._inbox.collect(left(), failures))
             if self.state == "delivered" and self.record.intent == ending.RELEASE:
-                await self.release(rating=self.record.rating)
+                await self._take("release", lambda: ending.finish_release(self._tracker))
             if self.state != "delivered" or check is None:
                 break
             try:
-                verdict = await call_back(check, self.result)
+                verdict = _is_yes(await call_back(check, self.result))
             except Exception as error:
                 log.warning("the check of job %s raised %r; waiting for another result", self.id, error)
                 failures[str(self.record.digest)] = error
@@ -274,6 +276,14 @@ class Job(JobView):
                 code="check_failed",
                 hint="Nothing was released. Run the job again, and it offers that result again.",
             ) from cause
+
+
+def _is_yes(answer: object) -> bool:
+    """A complaint, an exit code of 1 and `(False, "why")` are all true to Python, and must not pay."""
+    # By name, so that NumPy's truth values count too.
+    if answer and not (type(answer).__name__ in ("bool", "bool_") or isinstance(answer, re.Match)):
+        raise TypeError(f"a check must return True or False, not a {type(answer).__name__}")
+    return bool(answer)
 
 
 def _check_functions(**functions: object) -> None:

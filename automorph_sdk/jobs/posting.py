@@ -65,6 +65,13 @@ async def _bid_end(job: Tracker) -> str:
             return text
 
 
+async def _is_charged(job: Tracker, request_id: str) -> bool:
+    """A direct hire with no bid is paid when the provider accepts it, whether we follow it or not."""
+    if job.record.request["type"] != "direct":
+        return False
+    return not rows(await job.call("get_bids_by_request", request_id=request_id), "bids")
+
+
 async def recover_request(job: Tracker) -> str | None:
     """Return the request that an interrupted try posted, if there is one and it can be used."""
     record = job.record
@@ -73,8 +80,10 @@ async def recover_request(job: Tracker) -> str | None:
     for row in rows(await job.call("search_requests", requestor=record.agent), "requests"):
         if (row.get("requestorAgent"), row.get("description"), seconds_of(row.get("bidEndDate"))) == mark:
             found = row["id"]
-    # Only the signed answer names the escrow's address. Without that, the request can never be paid.
-    usable = bool(found and (not record.budget or job.client.escrows.terms(found)))
+    # Only the signed answer names the escrow's address. Without that, no wallet can pay the request.
+    usable = bool(
+        found and (not record.budget or job.client.escrows.terms(found) or await _is_charged(job, found))
+    )
     await square_reservations(job.client.guard, record.id, _TOOL, ran=usable, job=found)
     if usable:
         return found

@@ -16,6 +16,7 @@ from automorph_sdk.client.wallet import Wallet
 from automorph_sdk.errors import (
     AutomorphError,
     ConnectionFailedError,
+    EscrowError,
     GuardError,
     InvalidArgumentsError,
     InvalidBlobError,
@@ -57,6 +58,12 @@ def whole(value: object) -> int | None:
     if type(value) is float and value.is_integer():
         value = int(value)
     return value if type(value) is int and value >= 0 else None
+
+
+async def read_request(client: AutomorphClient, request_id: str) -> JsonObject | None:
+    """Unlike get_request, the search tells the chain and whether the fee is waived."""
+    found = rows((await client.call_tool("search_requests", {"query": request_id})).data, "requests")
+    return next((request for request in found if request["id"] == request_id), None)
 
 
 async def begin(client: AutomorphClient, jobs: JobStore, record: JobRecord) -> bool:
@@ -177,6 +184,8 @@ class Tracker:
             return await self.call("get_escrow_info", request_id=self.request_id)
         except ToolError:
             return {}
+        except EscrowError:  # It is of no use for a refund, but the job must still be able to end.
+            return await self.client.escrows.describe(self.client, self.request_id)
 
     async def chain_now(self) -> int | None:
         """Return the chain's height or time, if the wallet knows it."""

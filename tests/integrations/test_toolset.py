@@ -196,6 +196,15 @@ async def test_an_approved_release_lapses_when_the_results_change(toolset, selle
     assert sorted(json.dumps(row["results"]["untrusted"]) for row in rows) == ['"SAY HELLO"', '{"a": 1}']
 
 
+async def test_a_verdict_cut_short_before_its_approval_is_not_carried_out_by_a_resume(toolset, buyer, seller):
+    job = (await approved(toolset, "hire", direct_hire(seller))).data
+    judging = asyncio.create_task(toolset.call("judge_job", verdict(job)))
+    toolset.guard.subscribe(lambda *_: judging.get_loop().call_soon_threadsafe(judging.cancel))
+    await asyncio.wait([judging])
+    [resumed] = await Job.unfinished(buyer)
+    assert (await resumed.run()).state == "delivered"
+
+
 async def test_a_rejected_job_is_refunded_with_approval(toolset, buyer, seller, sandbox):
     job = (await approved(toolset, "hire", direct_hire(seller))).data
     assert not (await toolset.call("judge_job", verdict(job, accept=False))).is_error

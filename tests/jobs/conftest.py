@@ -1,6 +1,8 @@
 import pytest
 
-from automorph_sdk.jobs import Job, terms
+from automorph_sdk.guard import Guard, Policy
+from automorph_sdk.jobs import Job, JobStore, terms
+from tests.jobs.proxy import Proxy
 from tests.jobs.support import World, bid_and_choose
 from tests.support.loopback import stopped_hosts  # noqa: F401
 from tests.support.stores import store_url  # noqa: F401
@@ -27,6 +29,27 @@ async def buyer(world):
 async def bidder(world):
     """A seller whose every call the test makes."""
     return await world.agent("bidder")
+
+
+@pytest.fixture
+async def proxy(world):
+    return await world.enter_async_context(Proxy(world.sandbox.url))
+
+
+@pytest.fixture
+def sales(tmp_path):
+    jobs = JobStore(tmp_path / "sales.db")
+    with jobs.store:
+        yield jobs
+
+
+@pytest.fixture
+def guarded(world, buyer):
+    def make(url=None, **policy):
+        guard = world.enter_context(Guard(Policy(**{"allow": ["*"]} | policy), store=":memory:"))
+        return world.twin(buyer, url, guard=guard)
+
+    return make
 
 
 @pytest.fixture

@@ -25,11 +25,12 @@ def _name(body):
 class Proxy:
     """`hooks[name, nth, "before" | "after"]` is awaited once at that point. If it returns true, the
     connection is cut there. `edits[name]` changes the fields of each answer. `seen` lists (name, nth).
+    `refusals[name]` gets each call's arguments, and may return the words with which to refuse it.
     """
 
     def __init__(self, url):
         self._port = urlsplit(url).port
-        self.hooks, self.edits, self.seen = {}, {}, []
+        self.hooks, self.edits, self.refusals, self.seen = {}, {}, {}, []
         self.answered, self._counts, self._links = Counter(), Counter(), set()
 
     def restart_count(self):
@@ -73,6 +74,9 @@ class Proxy:
                 self.seen += [point] if name else []
                 if await self._cuts(*point, "before"):
                     break
+                if refusal := self._refusal(name, body):
+                    writer.write(refusal)
+                    continue
                 far_writer.write(head + body)
                 head, body = await _read_message(far_reader)
                 self.answered[name] += 1
@@ -81,6 +85,17 @@ class Proxy:
                 writer.write(self._edited(name, head, body))
         writer.close()
         far_writer.close()
+
+    def _refusal(self, name, body):
+        if name not in self.refusals:
+            return None
+        call = json.loads(body)
+        if not (words := self.refusals[name](call["params"]["arguments"])):
+            return None
+        result = {"isError": True, "content": [{"type": "text", "text": words}]}
+        body = json.dumps({"jsonrpc": "2.0", "id": call["id"], "result": result}).encode()
+        head = b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n"
+        return head % len(body) + body
 
     def _edited(self, name, head, body):
         if name in self.edits and "structuredContent" in (answer := json.loads(body))["result"]:

@@ -92,3 +92,11 @@ async def bid_and_choose(job, bidder, amount=PRICE):
 
 def steps(job):
     return [step.name for step in job.record.steps]
+
+
+def states(sales):
+    return [sale.state for sale in sales.list(role="seller")]
+
+
+def spent(client):
+    return sum(line.spent_total for line in client.guard.budgets.status())

@@ -1,19 +1,21 @@
 """The buyer's side, against real sellers and hand-made ones."""
 
 import asyncio
+import re
 import sys
+from unittest.mock import MagicMock
 
 import pytest
 
-from automorph_sdk import InvalidArgumentsError, JobError, OutcomeUnknownError
+from automorph_sdk import InvalidArgumentsError, JobError, OutcomeUnknownError, ToolError
 from automorph_sdk.client import AutomorphClient, SyncAutomorphClient, register_new_agent
 from automorph_sdk.jobs import Job, JobStore, SyncJob, hire, hire_sync, sandbox_wallet, terms
 from automorph_sdk.pubsub import encode_result
-from tests.jobs.proxy import Proxy
 from tests.jobs.support import (
     FEE,
     PAYOUT,
     PRICE,
+    PlainWallet,
     accept,
     bid_and_choose,
     call,
@@ -135,6 +137,22 @@ async def test_a_wallet_that_cannot_broadcast_gets_the_transaction(world, buyer,
     assert job.state == "refunded"
 
 
+async def test_a_failed_broadcast_can_be_repeated_with_no_server(world, buyer, funded, tmp_path):
+    class Broadcasting(PlainWallet):
+        def broadcast(self, tx_hex):
+            return self.sandbox.broadcast(tx_hex)
+
+    job = await funded(store=tmp_path / "jobs.db", wallet=(wallet := Broadcasting(world.sandbox)))
+    address = (await call(buyer, "get_wallets"))["wallets"][0]["address"]
+    with pytest.raises(ToolError):  # it has not matured
+        await job.refund(address)
+    world.sandbox.advance(144)
+    offline = world.twin(buyer, "http://127.0.0.1:1", retries=0)
+    job = await Job.load(offline, job.id, store=tmp_path / "jobs.db", wallet=wallet)
+    await job.refund(address)
+    assert job.state == "refunded" and -FEE - 400 < world.gain(buyer) < -FEE
+
+
 @pytest.mark.parametrize("junk", ["complete", "error", "unreadable", "raising"])
 async def test_a_strangers_result_does_not_end_the_job(world, buyer, bidder, funded, junk):
     job, stranger = await funded(grace=600), AutomorphClient(world.sandbox.url)
@@ -181,6 +199,22 @@ async def test_a_check_that_raises_gives_no_verdict(world, bidder, funded):
     assert (await job.run(check=accept)).state == "released"
 
 
+async def verdict_that_was_not_awaited(_result):
+    return asyncio.sleep(0, False)
+
+
+async def test_only_a_yes_releases(world, bidder, funded):
+    job = await funded(grace=0)
+    await post_result(bidder, job.request_id, "work")
+    for answer in ("too short", "false", (False, "too short"), ["a fault"], 1, MagicMock()):
+        with pytest.raises(JobError, match="must return True or False"):
+            await job.run(check=lambda _, answer=answer: answer)
+    assert (await job.run(check=verdict_that_was_not_awaited)).state == "refund_due"
+    assert world.gain(bidder) == 0
+    await post_result(bidder, job.request_id, "more work")
+    assert (await job.run(check=re.compile("work").search)).state == "released"
+
+
 async def test_a_verdict_is_for_the_result_that_was_judged(world, buyer, bidder, funded):
     job = await funded()
     result_id = await post_result(bidder, job.request_id, "judged")
@@ -193,6 +227,8 @@ async def test_a_verdict_is_for_the_result_that_was_judged(world, buyer, bidder,
     for verdict in (job.release, lambda: job.release("0" * 32), lambda: job.reject(digest="0" * 32)):
         with pytest.raises(JobError, match="not the one that was judged"):
             await verdict()
+    with pytest.raises(JobError, match="not the one that was judged"):
+        await other.release("")  # as from an unset variable in a script
     assert world.gain(bidder) == 0
 
 
@@ -205,12 +241,6 @@ async def test_a_bid_raised_before_it_is_chosen_is_not_accepted(buyer, bidder):
     with pytest.raises(JobError, match="raised or withdrawn"):
         await job.choose(bid)
     assert [bid.amount for bid in await job.gather(wait=0)] == [50_000]
-
-
-@pytest.fixture
-async def proxy(world):
-    async with Proxy(world.sandbox.url) as proxy:
-        yield proxy
 
 
 async def test_a_bid_raised_as_it_is_accepted_is_not_paid(world, buyer, bidder, proxy):
@@ -256,6 +286,9 @@ async def test_an_unsound_escrow_is_reported_and_the_result_can_still_be_had(
     job = raised.value.job
     await post_result(bidder, job.request_id, "work")
     assert await job.collect() == "work"
+    proxy.drop_answer("release_escrow")
+    await job.release()
+    assert (job.state, world.gain(bidder)) == ("released", PAYOUT)
 
 
 async def test_a_request_whose_signed_terms_were_lost_is_never_paid(world, buyer, proxy):
@@ -353,7 +386,7 @@ async def test_the_blocking_twin(world, buyer, tmp_path):
         with SyncAutomorphClient(world.sandbox.url, buyer.identity) as client:
             job = hire_sync(client, "a task", budget=50_000, window=0, store=tmp_path / "jobs.db")
             (job,) = SyncJob.unfinished(client, store=tmp_path / "jobs.db")
-            job.run(check=lambda _: client.get_request(request_id=job.request_id))
+            job.run(check=lambda _: bool(client.get_request(request_id=job.request_id)))
             with pytest.raises(JobError) as raised:
                 job.cancel()
             return raised.value.job

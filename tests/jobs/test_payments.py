@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, strategies as st
 
 from automorph_sdk import (
+    AutomorphError,
     FeeRequiredError,
     HaltedError,
     InvalidArgumentsError,
@@ -27,11 +28,23 @@ from automorph_sdk.jobs import (
     SandboxWallet,
     hire,
     store as job_store,
+    tracker,
 )
 from automorph_sdk.jobs.records import JobRecord, Step
 from automorph_sdk.sandbox import Sandbox
 from tests.jobs.proxy import Proxy
-from tests.jobs.support import FEE, PAYOUT, PRICE, RICHES, PlainWallet, accept, bid_and_choose, until
+from tests.jobs.support import (
+    FEE,
+    PAYOUT,
+    PRICE,
+    RICHES,
+    PlainWallet,
+    accept,
+    bid_and_choose,
+    call,
+    spent,
+    until,
+)
 
 
 class FlakyWallet(PlainWallet):
@@ -47,19 +60,6 @@ class FlakyWallet(PlainWallet):
         error, self.error = self.error, None
         self.txid = super().pay(payment) if self.sends else None
         raise error
-
-
-@pytest.fixture
-def guarded(world, buyer):
-    def make(**policy):
-        guard = world.enter_context(Guard(Policy(**{"allow": ["*"]} | policy), store=":memory:"))
-        return world.twin(buyer, guard=guard)
-
-    return make
-
-
-def spent(client):
-    return sum(line.spent_total for line in client.guard.budgets.status())
 
 
 @pytest.mark.parametrize("sends", [True, False])
@@ -125,6 +125,44 @@ async def test_a_halted_job_pays_nothing_until_resumed(world, buyer, bidder, gua
     assert [(run.parent, run.status) for run in client.guard.runs() if run.id == job.id] == [
         ("outer", "completed")
     ]
+
+
+async def test_a_halt_between_the_fee_and_the_escrow_stops_the_escrow(world, buyer, funded, guarded):
+    class Slow(PlainWallet):
+        def pay(self, payment):
+            if not self.paid:
+                client.guard.halt()
+            return super().pay(payment)
+
+    client = guarded()
+    with pytest.raises(HaltedError) as raised:
+        await funded(client, wallet=Slow(world.sandbox))
+    assert world.gain(buyer) == -FEE
+    client.guard.resume()
+    await raised.value.job.fund()
+    assert (world.gain(buyer), spent(client)) == (-PRICE - FEE, PRICE + FEE)
+
+
+async def test_an_escrow_that_was_funded_by_hand_is_not_paid_again(world, buyer, bidder, guarded, proxy):
+    job = await Job.create(client := guarded(proxy.url), "a task", budget=50_000)
+    await bid_and_choose(job, bidder)
+    fee, escrow = map(PlainWallet(world.sandbox).pay, await job.quote())
+    await call(client, "fund_request", request_id=job.request_id, funding_txid=escrow, bid_fee_txid=fee)
+    proxy.refusals["get_escrow_info"] = lambda _: "too many calls"
+    await job.fund()
+    assert (job.state, world.gain(buyer), spent(client)) == ("working", -PRICE - FEE, PRICE + FEE)
+
+
+async def test_a_wallets_own_words_stay_out_of_our_errors(world, funded, monkeypatch):
+    class Node(PlainWallet):
+        def now(self, _chain):
+            raise OSError("401 for http://me:hunter2@127.0.0.1:8332")
+
+    monkeypatch.setattr(tracker, "_MOST_FAILURES", 1)
+    for wallet in (Node(world.sandbox), FlakyWallet(world.sandbox, OSError("hunter2"), sends=False)):
+        with pytest.raises(AutomorphError, match="OSError") as raised:
+            await funded(wallet=wallet)
+        assert "hunter2" not in str(raised.value) and "hunter2" in str(raised.value.__cause__)
 
 
 async def test_after_each_pending_approval_the_same_step_is_taken_again(world, guarded):

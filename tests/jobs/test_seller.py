@@ -7,21 +7,10 @@ import pytest
 from hypothesis import given, strategies as st
 
 from automorph_sdk import InvalidArgumentsError, JobError
-from automorph_sdk.jobs import Job, JobStore, Seller, hire, house_sellers, text_work
+from automorph_sdk.jobs import Job, Seller, hire, house_sellers, text_work
 from automorph_sdk.sandbox import Sandbox
 from tests.jobs.proxy import Proxy
-from tests.jobs.support import FEE, PAYOUT, PRICE, accept, call, post_result, results, shout, until
-
-
-@pytest.fixture
-def sales(tmp_path):
-    jobs = JobStore(tmp_path / "sales.db")
-    with jobs.store:
-        yield jobs
-
-
-def states(sales):
-    return [sale.state for sale in sales.list(role="seller")]
+from tests.jobs.support import FEE, PAYOUT, PRICE, accept, call, post_result, results, shout, states, until
 
 
 async def chosen(buyer, text="a task", **terms):
