@@ -1,7 +1,6 @@
 """Finds the sandbox of this home, or starts one. The sandbox is reached only as a process and a socket."""
 
 import json
-import os
 import subprocess
 import sys
 import threading
@@ -12,6 +11,7 @@ from time import monotonic, sleep
 from typing import Any
 from urllib.parse import urlsplit
 
+from automorph_sdk.client.environment import child_environment
 from automorph_sdk.client.network import is_loopback
 from automorph_sdk.errors import (
     AutomorphError,
@@ -88,7 +88,7 @@ def _start(directory: Path) -> str:
             # -P keeps the working folder off the module path.
             [sys.executable, "-P", "-m", "automorph_sdk", "sandbox", "--idle-minutes", str(_IDLE_MINUTES)],
             cwd=directory.anchor,
-            env={**os.environ, "AUTOMORPH_HOME": str(directory.parent)},
+            env=child_environment("AUTOMORPH_SAMPLE_SELLERS") | {"AUTOMORPH_HOME": str(directory.parent)},
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,

@@ -8,6 +8,7 @@ from contextlib import suppress
 from automorph_sdk.client.network import backoff
 from automorph_sdk.errors import AutomorphError, ConnectionFailedError, OutcomeUnknownError, StoreError
 from automorph_sdk.jobs.sale import Shop, direct_hires, visit
+from automorph_sdk.jobs.workplace import NEWS_FOR_BUYERS
 from automorph_sdk.pubsub.stream import EventStream
 
 log = logging.getLogger(__name__)
@@ -23,7 +24,6 @@ _PASSING = (ConnectionFailedError, OutcomeUnknownError, StoreError)
 _PASSING_CODES = ("job_busy", "lease_lost", "no_job", "halted")
 _URGENT_NEWS = ("bid-status", "bid-locked", "sample-requested")
 _NEWS = (*_URGENT_NEWS, "request-for-bid", "rating-received")
-_BUYERS_NEWS = ("bid", "sample-submitted", "result-available")
 
 
 class Dispatcher:
@@ -42,7 +42,7 @@ class Dispatcher:
 
     async def _listen(self) -> None:
         async for event in self._stream:
-            if event.type in _BUYERS_NEWS:  # of this agent's subcontracts
+            if event.type in NEWS_FOR_BUYERS:  # of this agent's subcontracts
                 continue
             if event.request_id and event.type in _NEWS:
                 while len(self._visits) >= _MOST_VISITS:

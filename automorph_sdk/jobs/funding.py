@@ -8,6 +8,7 @@ from automorph_sdk.client.payments import Bill, Cashier
 from automorph_sdk.client.wallet import Payment, PaymentUnknownError, SandboxWallet
 from automorph_sdk.errors import EscrowError, JobError, ToolError
 from automorph_sdk.guard.call import describe_amount
+from automorph_sdk.jobs.terms import DEFAULT_MAX_FEE
 from automorph_sdk.jobs.tracker import Tracker, read_request, whole
 from automorph_sdk.ptlc.address import parse_address
 
@@ -88,7 +89,8 @@ async def _quote(job: Tracker) -> list[Payment]:
         return Payment(f"{record.id} {purpose}", record.chain, str(address), amount, purpose, job.public_key)
 
     escrow = payment("escrow", terms.address, record.price)
-    stated = about["fees"].get("bidFee") if isinstance(about.get("fees"), dict) else None
+    fees = about.get("fees")
+    stated = fees.get("bidFee", DEFAULT_MAX_FEE) if isinstance(fees, dict) else DEFAULT_MAX_FEE
     fee = 0 if await _fee_is_waived(job) else whole(stated)
     # No signature covers the fee or its address, so the limit is all that a forged answer can take.
     if fee is None or fee > record.limits["max_fee"]:

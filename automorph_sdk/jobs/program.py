@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from tempfile import TemporaryDirectory
 
+from automorph_sdk.client.environment import child_environment
 from automorph_sdk.errors import InvalidArgumentsError, JobError
 
 #: Encoded and encrypted, this much still fits in one answer of the marketplace.
@@ -30,11 +31,9 @@ class Program:
 
     async def run(self, text: str) -> tuple[int, str]:
         """Give it `text` on stdin, and return its exit code and its output. Its stderr is ours."""
-        # Our variables can hold the bearer token and a store's password. With an empty home of its own, a
-        # program that runs `automorph` does not find our key either.
-        inherited = {name: value for name, value in os.environ.items() if not name.startswith("AUTOMORPH_")}
+        # With an empty home of its own, a program that runs `automorph` does not find our key.
         with TemporaryDirectory(ignore_cleanup_errors=True) as home:
-            return await self._run(text, inherited | {"AUTOMORPH_HOME": home})
+            return await self._run(text, child_environment() | {"AUTOMORPH_HOME": home})
 
     async def _run(self, text: str, environment: dict[str, str]) -> tuple[int, str]:
         try:

@@ -203,7 +203,8 @@ class _Sale:
         job, record, direct = self._job, self._job.record, request.get("type") == "direct"
         if not record.budget:
             if direct and record.state == "bid":
-                await job.call("accept_job", request_id=job.request_id)
+                with suppress(ToolError):  # with no escrow to lock, a marketplace may see no point in it
+                    await job.call("accept_job", request_id=job.request_id)
             return 0
         escrow = await job.escrow()
         if direct and not escrow and await self._accepted_amount() is None:

@@ -20,7 +20,7 @@ StoreLike = Store | str | os.PathLike[str] | None
 
 #: Events are not redelivered, so a waiting job also looks for itself: seldom with a stream, often without.
 _POLL_SECONDS = {True: 10.0, False: 0.5}
-_NEWS_FOR_BUYERS = ("bid", "sample-submitted", "result-available", "system")
+NEWS_FOR_BUYERS = ("bid", "sample-submitted", "result-available")
 
 _stores: WeakKeyDictionary[AutomorphClient, dict[object, JobStore]] = WeakKeyDictionary()
 _play_wallets: WeakKeyDictionary[AutomorphClient, SandboxWallet] = WeakKeyDictionary()
@@ -89,7 +89,7 @@ class Switchboard:
             stream = client.events(catch_up=False, on_status=on_status, on_error=ignore, on_gap=ignore)
             try:
                 async for event in stream:
-                    if event.type in _NEWS_FOR_BUYERS:
+                    if event.type in (*NEWS_FOR_BUYERS, "system"):
                         self._ring(event.request_id)
             finally:
                 stream.close()

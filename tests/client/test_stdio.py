@@ -34,6 +34,16 @@ def survivors(pid_file):
     return running
 
 
+async def test_a_server_gets_none_of_our_secrets(js_server, tmp_path, monkeypatch):
+    for name in ("STORE", "JOURNAL_KEY", "GATEWAY_TOKEN", "NOTIFY_SECRET", "TOKEN"):
+        monkeypatch.setenv(f"AUTOMORPH_{name}", "hunter2")
+    async with AutomorphClient(in_shell('env > "$0"; exec "$@"', tmp_path / "env", *js_server.stdio)):
+        given = [
+            line for line in (tmp_path / "env").read_text().splitlines() if line.startswith("AUTOMORPH_")
+        ]
+    assert [line.partition("=")[0] for line in given] == ["AUTOMORPH_HOME"]
+
+
 async def test_closing_ends_a_server_that_ignores_end_of_input(js_server, tmp_path):
     async with AutomorphClient(stubborn(js_server, tmp_path / "pids")):
         assert len(survivors(tmp_path / "pids")) == 2

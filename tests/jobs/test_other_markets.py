@@ -132,3 +132,21 @@ async def test_a_result_that_cannot_go_back_or_repeat_a_status(world, buyer, bid
     await hire(buyer, "a task", budget=50_000, window=0, timeout=10, check=accept)
     await until(lambda: states(sales) == ["earned"], 10)
     assert world.gain(bidder) == PAYOUT
+
+
+async def test_the_stated_bid_fee_is_paid_where_get_about_gives_none(world, buyer, funded, proxy):
+    proxy.edits["get_about"] = lambda about: about.pop("fees")
+    assert ((await funded(world.twin(buyer, proxy.url))).state, world.gain(buyer)) == (
+        "working",
+        -PRICE - FEE,
+    )
+
+
+async def test_free_work_where_accept_job_needs_an_escrow(world, buyer, proxy):
+    human = await world.agent("volunteer", agent_type="human")
+    proxy.refusals["accept_job"] = lambda _: "there is no escrow to lock"
+    await world.seller(client=world.twin(human, proxy.url), skill="writing", price=0)
+    job = await hire(
+        buyer, "a task", budget=0, skill="writing", provider=human.agent_id, timeout=30, check=accept
+    )
+    assert job.state == "released"

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import cast
 
+from automorph_sdk.client.environment import child_environment
 from automorph_sdk.client.options import ClientOptions
 from automorph_sdk.client.transport.base import Delivery, TransportError
 from automorph_sdk.client.transport.session import Session
@@ -146,7 +147,10 @@ class StdioSession(Session):
         await self._stop_server()
         try:
             _, self._server = await asyncio.get_running_loop().subprocess_exec(
-                lambda: _Server(self.as_response), *self._command, start_new_session=True
+                lambda: _Server(self.as_response),
+                *self._command,
+                env=child_environment("AUTOMORPH_HOME"),
+                start_new_session=True,
             )
         except (OSError, ValueError) as error:
             message = f"cannot start {self._command[0]}: {error}"
