@@ -99,7 +99,10 @@ def main() -> None:
             note(f"hint: `{context.command_path} --help` shows the usage.")
         sys.exit(error.exit_code)
     except click.Abort as error:  # Ctrl-C, or a question answered with no
-        sys.exit(130 if isinstance(error.__cause__ or error.__context__, KeyboardInterrupt) else 1)
+        if isinstance(error.__cause__ or error.__context__, KeyboardInterrupt):
+            sys.exit(130)
+        note("Not confirmed, so nothing was done.")
+        sys.exit(1)
     except AutomorphError as error:
         note(f"error: {error}")
         note(f"hint: {error.hint}")

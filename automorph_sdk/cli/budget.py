@@ -72,7 +72,7 @@ def settle(reservation: str, job: str | None, profile: Profile) -> None:
 
 @command.command()
 @click.argument("job")
-@click.argument("amount", type=Amount(min=0))
+@click.argument("amount", type=Amount())
 @click.option("--unit", default="bitcoin", show_default=True)
 @profile_option
 def hold(job: str, amount: int, unit: str, profile: Profile) -> None:

@@ -1,6 +1,7 @@
 """`automorph halt`."""
 
 import os
+import re
 from contextlib import suppress
 
 import click
@@ -8,14 +9,14 @@ import click
 from automorph_sdk.cli.options import json_option, profile_option
 from automorph_sdk.cli.output import clean, note, print_json
 from automorph_sdk.client.profile import Profile
-from automorph_sdk.errors import StoreError
+from automorph_sdk.errors import JobError, StoreError
 from automorph_sdk.guard.switch import Switch
 from automorph_sdk.journal import Journal, Store
 
 
 @click.command("halt")
 @click.argument("reason", nargs=-1)
-@click.option("--run", metavar="ID", help="Halt only this run and its children.")
+@click.option("--run", metavar="ID", help="Halt only this run or job, and its children.")
 @click.option("--status", is_flag=True, help="Show what is halted, and change nothing.")
 @json_option
 @profile_option
@@ -29,6 +30,7 @@ def command(reason: tuple[str, ...], run: str | None, status: bool, as_json: boo
     with Journal(store) as journal:
         switch = Switch(journal)  # It reads no policy, so a broken one cannot prevent a halt.
         if not status:
+            run = run and run_id(journal, run)
             switch.halt(run, " ".join(reason))
             if run is None and (others := _other_profiles(profile)):
                 note(f"This does not halt the other profiles: {', '.join(others)}. Name each with --profile.")
@@ -38,6 +40,17 @@ def command(reason: tuple[str, ...], run: str | None, status: bool, as_json: boo
                 if run and not journal.newest(1, run=run.strip()):
                     note(f"No run {run} has started yet; `automorph journal runs` lists those that have.")
         print_halts(switch, as_json)
+
+
+def run_id(journal: Journal, name: str) -> str:
+    """A job is a run, and commands show only the start of its id."""
+    if re.fullmatch("[0-9a-f]{8,31}", name):
+        from automorph_sdk.jobs.store import JobStore
+
+        with suppress(JobError, StoreError):
+            if not journal.newest(1, run=name):
+                return JobStore(journal.store).get(name).id
+    return name
 
 
 def _other_profiles(profile: Profile) -> list[str]:

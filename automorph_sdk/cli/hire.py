@@ -21,21 +21,27 @@ _SECONDS = click.FloatRange(min=0)
 
 @click.command("hire")
 @click.argument("task")
-@click.option(
-    "--budget", type=Amount(min=0), required=True, help="The most to pay the seller, in base units."
-)
+@click.option("--budget", type=Amount(), required=True, help="The most to pay the seller; sats on Bitcoin.")
 @answer_options
 @click.option("--skill", help="Ask the sellers of this skill. `automorph call list_skills` lists them.")
 @click.option("--tag", "tags", multiple=True, help="Ask the sellers with this tag. May be repeated.")
 @click.option("--provider", metavar="AGENT", help="Hire this agent directly, at the whole budget.")
 @click.option("--chain", default="bitcoin", show_default=True, help="bitcoin, ethereum or pi.")
-@click.option("--window", type=_SECONDS, help="Seconds to gather bids. [default: 60; 1 on the sandbox]")
 @click.option(
-    "--timeout", type=_SECONDS, help="Seconds to wait for a result. [default: 3600; 600 on the sandbox]"
+    "--window",
+    type=_SECONDS,
+    metavar="SECONDS",
+    help="How long to gather bids. [default: 60; 1 on the sandbox]",
+)
+@click.option(
+    "--timeout",
+    type=_SECONDS,
+    metavar="SECONDS",
+    help="How long to wait for a result. [default: 3600; 600 on the sandbox]",
 )
 @click.option(
     "--max-fee",
-    type=Amount(min=0),
+    type=Amount(),
     default=DEFAULT_MAX_FEE,
     show_default=True,
     help="The highest bid fee.",

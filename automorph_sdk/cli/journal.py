@@ -10,6 +10,7 @@ from pathlib import Path
 
 import click
 
+from automorph_sdk.cli.halt import run_id
 from automorph_sdk.cli.options import json_option, profile_option
 from automorph_sdk.cli.output import clean, note, print_json, print_table
 from automorph_sdk.client.profile import Profile
@@ -42,6 +43,7 @@ def show(
 ) -> None:
     """Print the newest entries."""
     with Journal(profile.store) as journal:
+        run = run and run_id(journal, run)
         seen = max((entry.position for entry in journal.newest(1)), default=0)
         entries = journal.newest(limit, before=seen + 1, run=run, kind=kind)[::-1]
         if as_json and not follow:
@@ -97,7 +99,7 @@ def export(profile: Profile, file: str, run: str | None) -> None:
             checkpoint = journal.export(target)
             count, signer = checkpoint.position, checkpoint.key
         else:
-            proof = journal.export_run(run, target)
+            proof = journal.export_run(run_id(journal, run), target)
             count, signer = len(proof["trace"]), proof["identity"]["signer"]["public_key"]
     note(f"Exported {count} entries, signed by {signer}")
 

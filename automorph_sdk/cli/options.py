@@ -21,13 +21,16 @@ server_option = click.option(
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the data alone, as JSON.")
 
 
-class Amount(click.IntRange):
+class Amount(click.ParamType):  # type: ignore[type-arg]  # click 8.2 cannot subscript it
     name = "amount"
+
+    def __init__(self, least: int = 0, most: int | None = None) -> None:
+        self._range = click.IntRange(least, most)
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
         if not re.fullmatch(r"[0-9](_?[0-9]){0,76}", str(value).strip()):
             self.fail(f"write whole base units in digits alone, such as 50000, not {value!r:.40}", param, ctx)
-        return int(super().convert(value, param, ctx))
+        return int(self._range.convert(value, param, ctx))
 
 
 class ListingGroup(click.Group):

@@ -25,7 +25,7 @@ from automorph_sdk.client.wallet import ManualWallet, sandbox_wallet
 @click.option(
     "--pay", is_flag=True, help="Pay the fee, if there is one: by hand, or with the sandbox's money."
 )
-@click.option("--max-fee", type=Amount(min=0), help="With --pay: the most to pay, in base units.")
+@click.option("--max-fee", type=Amount(), help="With --pay: the most to pay, in base units.")
 @click.option("--fee-txid", help="The transaction that paid the registration fee.")
 @click.option("--fee-chain", help="The chain for the fee. [default: bitcoin]")
 @click.option("--webhook-url", help="Receive events by POST at this URL, not by WebSocket.")

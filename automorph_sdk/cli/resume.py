@@ -2,7 +2,7 @@
 
 import click
 
-from automorph_sdk.cli.halt import print_halts
+from automorph_sdk.cli.halt import print_halts, run_id
 from automorph_sdk.cli.options import json_option, profile_option
 from automorph_sdk.cli.output import note
 from automorph_sdk.client.profile import Profile
@@ -20,7 +20,7 @@ def command(run: str | None, every: bool, as_json: bool, profile: Profile) -> No
     if run is not None and every:
         raise click.UsageError("give --run or --all, not both")
     with Journal(profile.store) as journal:
-        switch = Switch(journal)
+        switch, run = Switch(journal), run and run_id(journal, run)
         lifted = [switch.resume(each) for each in ([halt.run for halt in switch.halts()] if every else [run])]
         note("Resumed." if any(lifted) else "That halt was not on.")
         print_halts(switch, as_json)

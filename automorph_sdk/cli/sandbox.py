@@ -21,7 +21,7 @@ from automorph_sdk.sandbox.settings import CHAINS, Settings
 _chain_option = click.option(
     "--chain", type=click.Choice(CHAINS, case_sensitive=False), default="bitcoin", show_default=True
 )
-_amount_argument = click.argument("amount", type=Amount(min=1))
+_amount_argument = click.argument("amount", type=Amount(1))
 
 
 def _show(as_json: bool, **data: object) -> None:

@@ -26,7 +26,7 @@ def _show_step(record: JobRecord, step: Step) -> None:
 
 @click.command("sell", context_settings={"allow_interspersed_args": False})
 @click.argument("words", metavar="-- COMMAND [ARGUMENT]...", nargs=-1, required=True)
-@click.option("--price", type=Amount(min=0), default=1000, show_default=True, help="In base units.")
+@click.option("--price", type=Amount(), default=1000, show_default=True, help="In base units.")
 @click.option(
     "--chain", type=click.Choice(["bitcoin", "ethereum", "pi"], False), default="bitcoin", show_default=True
 )

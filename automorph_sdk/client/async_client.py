@@ -50,7 +50,8 @@ class AutomorphClient(AsyncToolMethods):
         if profile:
             options.setdefault("token", profile.token)
         self.options = ClientOptions.from_keywords(options)
-        self.identity = identity
+        # `Any` for None: most clients have one, and their users should not need an assert to read its key.
+        self.identity: Identity | Any = identity
         self.profile = profile
         self._connection = Connection(server, self.options)
         self._owns_guard = guard is None and profile is not None

@@ -57,7 +57,7 @@ class SyncAutomorphClient(SyncToolMethods):
         return f"{type(self).__name__}(agent_id={self.agent_id!r})"
 
     @property
-    def identity(self) -> Identity | None:
+    def identity(self) -> Identity | Any:
         return self.async_client.identity
 
     @property

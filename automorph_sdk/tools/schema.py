@@ -153,7 +153,7 @@ def is_signed_output(name: str) -> bool:
 
 
 def get_blob_field_names(
-    schema: Mapping[str, Any], direction: Literal["input", "output"]
+    schema: Mapping[str, Any] | None, direction: Literal["input", "output"]
 ) -> dict[str, list[str]]:
     """List a blob's own fields, without `agent_id`, `ts` and `hmac`."""
     if direction not in ("input", "output"):

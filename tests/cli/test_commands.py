@@ -69,6 +69,13 @@ def test_a_halt_names_the_profiles_that_it_leaves_running(js_server):  # noqa: F
     assert "everything is halted" in automorph("doctor", "--profile", "real").stdout
 
 
+def test_the_short_id_of_a_job_names_its_run():
+    job = automorph_json("hire", "Owls hunt.", "--budget", 5000, "--yes", "--window", 0)["id"]
+    assert [halt["run"] for halt in automorph_json("halt", "--run", job[:8])] == [job]
+    assert automorph_json("resume", "--run", job[:8]) == []
+    assert job in automorph("journal", "export", "--run", job[:8]).stdout
+
+
 def test_amounts_are_shown_in_base_units():
     assert "5,000 sats" in automorph("budget", "--profile", "list", "hold", "job", "5000").stderr
     assert "5,000 sats" in automorph("budget", "--profile", "list").stdout
