@@ -98,7 +98,8 @@ class Profile:
         return InvalidArgumentsError(
             f"the profile {self.name} already has an agent",
             code="profile_exists",
-            hint="Its key is never overwritten. Name another profile with --profile or AUTOMORPH_PROFILE.",
+            hint="Its key is never overwritten. Use that agent (in Python, AutomorphClient.from_profile), "
+            "or register under another profile (--profile).",
         )
 
     def reserve_key(self, private_key: str | None = None) -> str:
