@@ -93,7 +93,7 @@ def target_uri(url: str) -> str:
         if not parts.host:
             raise ValueError
         uri = f"{parts.scheme}://{parts.host_port_subcomponent}{parts.raw_path_qs}"
-        HTTPSignatureComponentResolver(SimpleNamespace(method="POST", url=uri, headers={}))
+        HTTPSignatureComponentResolver(SimpleNamespace(method="POST", url=uri, headers={}))  # type: ignore[no-untyped-call]
     except (ValueError, HTTPMessageSignaturesException) as error:
         raise InvalidArgumentsError("the URL for notifications must look like https://host/path") from error
     return uri
