@@ -17,7 +17,7 @@ from automorph_sdk.journal import Transaction
 from automorph_sdk.sandbox import SandboxControls
 from automorph_sdk.sandbox.server import serve
 from automorph_sdk.sandbox.settings import Settings
-from tests.jobs.support import PRICE, shout
+from tests.jobs.support import PRICE, shout, until
 
 # Children are forked from a process that has done the imports, and that has no threads.
 processes = multiprocessing.get_context("forkserver")
@@ -134,5 +134,6 @@ async def start_and_hear(target, *arguments, **keywords):
 
 async def kill(process):
     process.kill()
-    await asyncio.to_thread(process.join)
+    # The fork server tells the exit code once. Of two threads that read it, one gets 255.
+    await until(lambda: process.exitcode is not None)
     return True
