@@ -134,8 +134,9 @@ def _read(path: Path, *required: str) -> dict[str, Any]:
         raise _damaged(path, f"it is not valid JSON ({error})") from None
     if not isinstance(fields, dict):
         raise _damaged(path, "it is not a JSON object")
-    if fields.get("version") != _VERSION:
-        raise _damaged(path, f"its version is {fields.get('version')!r}, and this release reads {_VERSION}")
+    if (version := fields.get("version")) != _VERSION:
+        # Cut short, since a key may have been pasted there.
+        raise _damaged(path, f"its version is {version!r:.6}, and this release reads {_VERSION}")
     for name in required:
         if not fields.get(name):
             raise _damaged(path, f"it has no {name}")

@@ -1,6 +1,9 @@
+import json
+
 import pytest
 
-from tests.fuzz.targets import TARGETS
+from automorph_sdk import StoreError
+from tests.fuzz.targets import ME, SAVED, TARGETS, identities
 
 
 @pytest.mark.parametrize("name", TARGETS)
@@ -9,3 +12,8 @@ def test_each_target_accepts_its_seeds(name):
     target, seeds = TARGETS[name]
     for seed in seeds:
         target(seed)
+
+
+def test_a_key_in_the_place_of_the_version_stays_out_of_the_error():
+    with pytest.raises(StoreError, match="its version is"):
+        identities(json.dumps(SAVED | {"version": ME.private_key}).encode())
