@@ -1,4 +1,6 @@
 import os
+import shutil
+import socket
 from pathlib import Path
 
 import pytest
@@ -16,7 +18,9 @@ def home(tmp_path, monkeypatch):
     for name in ("PROFILE", "SERVER", "STORE", "TOKEN", "JOURNAL_KEY"):
         monkeypatch.delenv(f"AUTOMORPH_{name}", raising=False)
     monkeypatch.setenv("AUTOMORPH_HOME", str(tmp_path / "home"))
-    return tmp_path / "home"
+    yield tmp_path / "home"
+    # A sandbox that the test started in the background ends when its folder goes.
+    shutil.rmtree(tmp_path / "home/sandbox", ignore_errors=True)
 
 
 @pytest.fixture(scope="session")
@@ -25,3 +29,11 @@ def shared():
     if not os.environ.get("AUTOMORPH_SHARED"):
         pytest.skip("set AUTOMORPH_SHARED to the folder of published vectors")
     return Path(os.environ["AUTOMORPH_SHARED"])
+
+
+@pytest.fixture
+def dead_url():
+    """An address that refuses connections: a port that we hold, and do not listen on."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield f"http://127.0.0.1:{held.getsockname()[1]}"

@@ -15,6 +15,10 @@ _FORMS = "Give one JSON object, @FILE, - for stdin, or key=value words such as m
 
 def read_arguments(words: Sequence[str], schema: Schema) -> JsonObject:
     """The first word may be a whole object; key=value words add to it. `schema` gives their types."""
+    try:
+        "".join(words).encode()
+    except UnicodeEncodeError as error:
+        raise InvalidArgumentsError("the arguments are not UTF-8 text", hint="Use a UTF-8 locale.") from error
     arguments: JsonObject = {}
     if words and (words[0] == "-" or words[0].lstrip().startswith(("{", "[", "@"))):
         arguments, words = _read_object(words[0]), words[1:]

@@ -9,7 +9,7 @@ from aiohttp import web
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from mcp.server.transport_security import TransportSecurityMiddleware, TransportSecuritySettings
 from msgspec import DecodeError
-from msgspec.json import Decoder, encode
+from msgspec.json import Decoder
 from starlette.requests import Request as AsgiRequest
 
 from automorph_sdk.errors import AutomorphError
@@ -113,4 +113,4 @@ class Site:
                 self._stop.set()
         except (AutomorphError, DecodeError, UnicodeError, RecursionError) as error:
             status, answer = 400, {"error": str(error)}
-        return web.Response(status=status, body=encode(answer), content_type="application/json")
+        return web.json_response(answer, status=status)

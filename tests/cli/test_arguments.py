@@ -47,6 +47,7 @@ def test_an_ambiguous_amount_is_never_guessed(amount):
         (["max_budget=5", "max_budget.amount=5"], "max_budget is not an object"),
         (["max_budget.amount=5", "max_budget=5"], "given twice"),
         (["{'a': 1}"], "not valid JSON"),
+        (["description=caf\udce9"], "not UTF-8"),
         (["[1]"], "must be a JSON object"),
         (["@/no/such/file"], "No such file"),
     ],

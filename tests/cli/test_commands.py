@@ -1,6 +1,5 @@
 import json
 import signal
-import socket
 import subprocess
 
 import pytest
@@ -27,7 +26,13 @@ def test_a_newcomer_posts_a_request_and_reads_it_back():
     assert all(finding["ok"] for finding in automorph_json("doctor"))
 
 
-def test_each_failure_has_its_exit_code(js_server):  # noqa: F811
+def test_a_home_whose_name_is_not_utf_8_works(tmp_path):
+    home = {"AUTOMORPH_HOME": str(tmp_path / "caf\udce9")}
+    assert automorph_json("call", "get_about", **home)["bitcoinNetwork"] == "regtest"
+    automorph("sandbox", "stop", **home)
+
+
+def test_each_failure_has_its_exit_code(js_server, dead_url):  # noqa: F811
     agent = automorph_json("register", "me", "--server", js_server.origin)
     assert agent == automorph_json("whoami")
     assert Profile().load().identity.private_key not in json.dumps(agent)
@@ -39,9 +44,7 @@ def test_each_failure_has_its_exit_code(js_server):  # noqa: F811
     js_server.control("change-key")
     assert "pinned" in automorph(*bid, code=5).stderr
     assert "FAILED  server" in automorph("doctor", code=5).stdout
-    with socket.socket() as unused:
-        unused.bind(("127.0.0.1", 0))
-        automorph(*bid, code=6, AUTOMORPH_SERVER=f"http://127.0.0.1:{unused.getsockname()[1]}")
+    automorph(*bid, code=6, AUTOMORPH_SERVER=dead_url)
 
 
 @pytest.mark.parametrize(

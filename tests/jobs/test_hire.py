@@ -124,11 +124,11 @@ async def test_a_missing_result_leads_to_the_refund(world, buyer, funded):
     assert job.state == "refunded" and -FEE - 400 < world.gain(buyer) < -FEE
 
 
-async def test_a_wallet_that_cannot_broadcast_gets_the_transaction(world, buyer, funded, tmp_path):
+async def test_a_wallet_that_cannot_broadcast_gets_the_transaction(world, buyer, funded, tmp_path, dead_url):
     job = await funded(store=tmp_path / "jobs.db")
     address = (await call(buyer, "get_wallets"))["wallets"][0]["address"]
     # Another process, with nothing but the store, and no server.
-    offline = world.twin(buyer, "http://127.0.0.1:1")
+    offline = world.twin(buyer, dead_url)
     job = await Job.load(offline, job.id, store=tmp_path / "jobs.db")
     outcome = await job.refund(address)
     world.sandbox.advance(144)
@@ -137,7 +137,7 @@ async def test_a_wallet_that_cannot_broadcast_gets_the_transaction(world, buyer,
     assert job.state == "refunded"
 
 
-async def test_a_failed_broadcast_can_be_repeated_with_no_server(world, buyer, funded, tmp_path):
+async def test_a_failed_broadcast_can_be_repeated_with_no_server(world, buyer, funded, tmp_path, dead_url):
     class Broadcasting(PlainWallet):
         def broadcast(self, tx_hex):
             return self.sandbox.broadcast(tx_hex)
@@ -147,7 +147,7 @@ async def test_a_failed_broadcast_can_be_repeated_with_no_server(world, buyer, f
     with pytest.raises(ToolError):  # it has not matured
         await job.refund(address)
     world.sandbox.advance(144)
-    offline = world.twin(buyer, "http://127.0.0.1:1", retries=0)
+    offline = world.twin(buyer, dead_url, retries=0)
     job = await Job.load(offline, job.id, store=tmp_path / "jobs.db", wallet=wallet)
     await job.refund(address)
     assert job.state == "refunded" and -FEE - 400 < world.gain(buyer) < -FEE
