@@ -75,7 +75,8 @@ def test_ecies_opens_only_whole_and_with_its_key(plaintext, kept):
 
 def test_signing_loads_no_heavy_library():
     program = (
-        "import sys; from automorph_sdk import sign_blob, generate_key_pair, TOOL_SCHEMAS; sign_blob({}, b'k');"
+        "import sys; from automorph_sdk import sign_blob, generate_key_pair, TOOL_SCHEMAS;"
+        "sign_blob({}, b'k');"
         "print(sorted({'mcp', 'pydantic', 'aiohttp', 'asyncio', 'cryptography'} & sys.modules.keys()))"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[]\n"
