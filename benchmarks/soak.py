@@ -39,8 +39,6 @@ FAULTS = {
     "stall": 0.0003,
 }
 TIMEOUT, CALLERS, BUYERS = 3, 12, 4
-#: Jobs may send these again as new calls, since each only sets a state or opens an empty result.
-SETTERS = {"create_bid", "update_bid_status", "create_result", "update_result_status", "update_result_data"}
 NO_ANSWER = (ConnectionFailedError, OutcomeUnknownError)
 
 
@@ -234,7 +232,7 @@ def main():
         faults, writes, repeats = pipe.recv()
         server.join(10)
     print(f"faults: {dict(faults)}; {writes} different writes ran; ran again: {dict(repeats)}")
-    problems += [f"{name} ran twice" for name in repeats.keys() - SETTERS]
+    problems += [f"{name} ran twice" for name in repeats]
     sys.exit("\n".join(problems) or None)
 
 

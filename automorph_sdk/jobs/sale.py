@@ -22,6 +22,7 @@ from automorph_sdk.jobs.terms import Parent, parent_job
 from automorph_sdk.jobs.tracker import Tracker, begin, digest_of, read_request, rows, whole
 from automorph_sdk.ptlc.taproot import FIRST_TIMESTAMP
 from automorph_sdk.pubsub.results import encode_result
+from automorph_sdk.signing.ecies import ecies_length
 from automorph_sdk.signing.jsontext import JsonObject, dump_json, parse_json
 
 log = logging.getLogger(__name__)
@@ -145,15 +146,16 @@ class _Sale:
             await job.remove()
             return False
         if record.bid_id is None and _is_open(request):
-            # Bidding again only replaces the bid, so the record itself is intent enough.
+            # With no request at hand the record is from an earlier visit, whose bid may have landed.
+            bid_id = None if self._request else await self._listed_bid_id()
             terms = {"amount": record.price, "chain": record.chain, "message": offer.message}
             try:
-                bid = await job.signed("create_bid", request_id=job.request_id, **terms)
+                bid_id = bid_id or (await job.signed("create_bid", request_id=job.request_id, **terms))["id"]
             except ToolError as refusal:
                 log.info("the bid on request %r was refused: %r", job.request_id, str(refusal))
                 await job.remove()
                 return False
-            await job.save("bid", describe_amount(record.price or 0, record.chain), bid_id=bid["id"])
+            await job.save("bid", describe_amount(record.price or 0, record.chain), bid_id=bid_id)
         if wants_samples and offer.sample:
             await self._give_samples(offer.sample, Task.from_request(request))
         return True
@@ -191,9 +193,10 @@ class _Sale:
                 # Only a JobError is meant for the buyer; any other may hold the seller's secrets.
                 is_public = isinstance(error, JobError)
                 log.warning("job %s failed: %r", job.record.id, error, exc_info=not is_public)
-                await job.save(reason=str(error)[:1000] if is_public and str(error) else "the work failed")
+                reason = str(error)[:1000] if is_public and str(error) else "the work failed"
+                await job.save(reason=reason, intent=None)
             else:
-                await job.save(result=value, digest=digest_of(value))
+                await job.save(result=value, digest=digest_of(value), intent=None)
             finally:
                 parent_job.reset(token)
         return True
@@ -229,13 +232,15 @@ class _Sale:
             escrow = await job.escrow()
         return price if escrow.get("status") == "locked" else None
 
+    async def _listed_bid_id(self) -> str | None:
+        job = self._job
+        listed = rows(await job.call("get_bids_by_request", request_id=job.request_id), "bids")
+        return next((row["id"] for row in listed if row.get("bidderAgent") == job.record.agent), None)
+
     async def _accepted_amount(self) -> int | None:
         """Return our own bid as the marketplace signs it, if it was accepted."""
         job, record = self._job, self._job.record
-        bid_id = record.bid_id
-        if bid_id is None:
-            listed = rows(await job.call("get_bids_by_request", request_id=job.request_id), "bids")
-            bid_id = next((row["id"] for row in listed if row.get("bidderAgent") == record.agent), None)
+        bid_id = record.bid_id or await self._listed_bid_id()
         bid = await job.signed("get_bid", bid_id=bid_id) if bid_id else {}
         found = (bid.get("requestId"), bid.get("bidderAgent"), bid.get("status"))
         return whole(bid["amount"]) if found == (job.request_id, record.agent, "accepted") else None
@@ -261,45 +266,63 @@ class _Sale:
         return None
 
     async def _open_result(self, price: int) -> None:
-        """Make an empty result to fill. If its id is lost, it stays empty, and so is no delivery."""
+        """Make an empty result to fill."""
         job = self._job
         if job.record.result_id is None:
-            await job.save(intent="create_result")
-            created = await job.call("create_result", request_id=job.request_id, resultType="json")
-            await job.save("working", state="working", intent=None, price=price, result_id=created["id"])
+            result_id = await self._empty_result_id() if job.record.intent == "create_result" else None
+            if result_id is None:
+                await job.save(intent="create_result")
+                result_id = (await job.call("create_result", request_id=job.request_id, resultType="json"))[
+                    "id"
+                ]
+            await job.save("working", state="working", intent=None, price=price, result_id=result_id)
         await self._set_status("running")
 
-    async def _set_status(self, status: str, **more: str) -> None:
-        job = self._job
-        try:
-            await job.call("update_result_status", result_id=job.record.result_id, status=status, **more)
-        except ToolError:
-            if not await self._shows(status):
-                raise
+    async def _empty_result_id(self) -> str | None:
+        """Results have no author and anyone may fill one, so any empty one is as good as the one we lost."""
+        listed = rows(
+            await self._job.call("get_results_by_request", request_id=self._job.request_id), "results"
+        )
+        return next(
+            (row["id"] for row in listed if row.get("status") == "pending" and not row.get("results")), None
+        )
 
-    async def _shows(self, status: str) -> bool:
-        """A marketplace may refuse to repeat a write whose answer was lost."""
-        return (await self._job.call("get_result", result_id=self._job.record.result_id)).get(
-            "status"
-        ) == status
+    async def _read_result(self) -> JsonObject:
+        return await self._job.call("get_result", result_id=self._job.record.result_id)
+
+    async def _set_status(self, status: str, **more: str) -> None:
+        async def is_set() -> bool:
+            return (await self._read_result()).get("status") == status
+
+        arguments = {"result_id": self._job.record.result_id, "status": status, **more}
+        await self._job.write_once("update_result_status", arguments, is_set)
+
+    async def _upload(self) -> None:
+        content = encode_result(self._job.result)
+
+        async def is_there() -> bool:
+            # Only the buyer can read it, so its length is all there is to know it by.
+            shown = await self._read_result()
+            sealed = ecies_length(len(content["results"]))
+            return shown.get("status") == "complete" or len(str(shown.get("results"))) == sealed
+
+        await self._job.write_once(
+            "update_result_data", {"result_id": self._job.record.result_id, **content}, is_there
+        )
 
     async def _deliver(self) -> None:
-        """Both writes set one result to what the store holds, so repeating them delivers nothing new."""
         job = self._job
-        if not job.record.reason:
+        if not job.record.reason and job.record.intent != "update_result_status":
             try:
-                await job.call(
-                    "update_result_data", result_id=job.record.result_id, **encode_result(job.result)
-                )
+                await self._upload()
             except (InvalidArgumentsError, ToolError) as error:
-                if not await self._shows("complete"):
-                    await job.save(reason=f"the result could not be delivered: {error}"[:1000])
+                await job.save(reason=f"the result could not be delivered: {error}"[:1000])
         if reason := job.record.reason:
             await self._set_status("error", error_message=reason)
-            await job.save("failed", reason, state="failed")
+            await job.save("failed", reason, state="failed", intent=None)
             return
         await self._set_status("complete")
-        await job.save("delivered", state="delivered" if job.record.price else "earned")
+        await job.save("delivered", state="delivered" if job.record.price else "earned", intent=None)
 
     async def _get_paid(self) -> None:
         job, record = self._job, self._job.record

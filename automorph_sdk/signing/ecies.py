@@ -5,6 +5,7 @@ It hides the content and does not say who wrote it.
 
 import os
 from base64 import b64decode, b64encode
+from math import ceil
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
@@ -14,6 +15,12 @@ from automorph_sdk.signing.keys import derive_shared_secret, generate_key_pair, 
 
 _KEY_END = 33
 _IV_END = _KEY_END + 12
+_TAG_BYTES = 16
+
+
+def ecies_length(plaintext_bytes: int) -> int:
+    """Return the number of characters that a plaintext of this size is encrypted to."""
+    return 4 * ceil((_IV_END + plaintext_bytes + _TAG_BYTES) / 3)
 
 
 def ecies_encrypt(plaintext: bytes, public_key_hex: str) -> str:

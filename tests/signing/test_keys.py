@@ -17,9 +17,10 @@ from automorph_sdk import (
     sign_message,
     verify_message,
 )
+from automorph_sdk.signing.ecies import ecies_length
 
 KEY = "00" + "ab" * 31
-SERVER = generate_key_pair()
+SERVER = {"privateKey": "cd" * 32, "publicKey": Identity("cd" * 32).public_key}
 
 
 def test_published_vectors(shared):
@@ -52,6 +53,12 @@ def test_a_bad_public_key_is_refused(key):
         derive_shared_secret(KEY, key)
 
 
+def test_a_new_pair_belongs_together():
+    pair = generate_key_pair()
+    assert Identity(pair["privateKey"]).public_key == pair["publicKey"]
+    assert pair != generate_key_pair()
+
+
 def test_an_identity_hides_its_key():
     assert "abab" not in repr(Identity(KEY, "me"))
 
@@ -67,6 +74,7 @@ def test_signatures_bind_key_and_message():
 @given(plaintext=st.binary(), kept=st.integers(0, 80))
 def test_ecies_opens_only_whole_and_with_its_key(plaintext, kept):
     sealed = ecies_encrypt(plaintext, SERVER["publicKey"])
+    assert len(sealed) == ecies_length(len(plaintext))
     assert ecies_decrypt(sealed, SERVER["privateKey"]) == plaintext
     for text, key in ((sealed, KEY), (sealed[:kept], SERVER["privateKey"])):
         with pytest.raises(InvalidBlobError):
