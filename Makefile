@@ -19,7 +19,7 @@ demo: .venv/.run
 	@$(BIN)/automorph hire --budget 50000 --yes --server sandbox --profile demo -- "$$TASK"
 
 test: lint $(NODE_MODULES)
-	$(BIN)/pytest -q -n 3 --dist worksteal
+	$(BIN)/pytest -q -n 3 --dist worksteal --durations 8
 
 test-frameworks: .envs/frameworks/.done .envs/crewai/.done
 	$(MAKE) --no-print-directory --output-sync -j2 frameworks-pytest frameworks-mypy crewai-pytest
@@ -37,7 +37,7 @@ lint: .venv/.dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
-	$(BIN)/lint-imports
+	$(BIN)/lint-imports --no-logo
 	$(BIN)/python scripts/sync_schemas.py --check
 
 generate: .venv/.dev
