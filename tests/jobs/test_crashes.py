@@ -89,7 +89,8 @@ class Scene:
         sent = self.proxies["buyer"].answered + self.proxies["seller"].answered
         assert sent["pay"] == 2 and max(sent[name] for name in ONCE) == 1
         assert [sent[name] for name in ("create_result", "update_result_data")] == [1, 1]
-        assert sent["create_bid"] <= 1 and sent["update_result_status"] == 2  # running, then complete
+        assert sent["create_bid"] <= sent["create_request"]  # a request whose terms were lost is posted anew
+        assert sent["update_result_status"] == 2  # running, then complete
         assert len(await results(self.clients["buyer"], job.request_id)) == 1
         assert all(total["minted"] == total["held"] for total in self.sandbox.totals().values())
         with Guard(store=self.parties["buyer"].store) as guard:
