@@ -17,6 +17,7 @@ import argparse
 import asyncio
 import inspect
 import json
+import os
 import resource
 import runpy
 import statistics
@@ -206,6 +207,9 @@ def main(*suites: Callable[[], Iterable[Case]]) -> list[Row]:
     print(HEADER)
     rows = []
     for suite in suites:
+        # Neither the user's settings nor an earlier suite's may choose the server.
+        for name in [name for name in os.environ if name.startswith("AUTOMORPH_")]:
+            del os.environ[name]
         for case in suite():
             if only in case.name:
                 rows.append(measure(case))

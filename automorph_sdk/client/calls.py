@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from automorph_sdk.client.identity import Identity
 from automorph_sdk.errors import InvalidArgumentsError
 from automorph_sdk.signing.blobs import ENVELOPE, create_signed_input
-from automorph_sdk.signing.jsontext import JsonObject, dump_json, parse_json
+from automorph_sdk.signing.jsontext import WRITTEN_ALIKE, JsonObject, checked_json, parse_json
 from automorph_sdk.signing.keys import sign_message
 from automorph_sdk.tools import TOOLS, Tool
 from automorph_sdk.tools.validation import check_arguments
@@ -51,8 +51,11 @@ def validate(tool: Tool, given: Mapping[str, Any] | None, agent_id: str, *, raw:
             f"{tool.name}: the arguments must be a mapping, not a {type(given).__name__}"
         )
     present = {name: value for name, value in (given or {}).items() if value is not None}
-    # A copy, so that what the guard approves is what gets signed, whatever the caller does meanwhile.
-    arguments: JsonObject = parse_json(dump_json(present))
+    arguments: JsonObject
+    arguments, text = checked_json(present)
+    if not WRITTEN_ALIKE.issuperset(map(type, arguments.values())):
+        # A copy, so that what the guard approves is what gets signed, whatever the caller does meanwhile.
+        arguments = parse_json(text)
     check_arguments(tool, arguments, allow_unknown=raw)
     if tool.signed_input and (agent_id or not tool.input_blob_optional):
         if not agent_id:

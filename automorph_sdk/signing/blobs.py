@@ -43,7 +43,8 @@ def sign_blob(payload: Mapping[str, Any], secret: bytes) -> str:
         raise InvalidArgumentsError(f"the payload must be a mapping, not a {type(payload).__name__}")
     if "hmac" in fields:
         return sign_blob({name: value for name, value in fields.items() if name != "hmac"}, secret)
-    return f'{text[:-1].decode()}{"," if fields else ""}"hmac":"{_mac(fields, secret)}"}}'
+    tail = f'{"," if fields else ""}"hmac":"{_mac(fields, secret)}"}}'
+    return str(memoryview(text)[:-1], "utf-8") + tail  # slicing the bytes would copy them
 
 
 def create_signed_input(

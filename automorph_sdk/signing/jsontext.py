@@ -27,6 +27,12 @@ JsonObject = dict[str, Any]
 #: The types that orjson, where it takes them at all, writes as JavaScript does.
 WRITTEN_ALIKE = frozenset({str, int, bool, NoneType})
 
+_STRICT = (
+    orjson.OPT_STRICT_INTEGER
+    | orjson.OPT_PASSTHROUGH_DATACLASS
+    | orjson.OPT_PASSTHROUGH_DATETIME
+    | orjson.OPT_PASSTHROUGH_SUBCLASS
+)
 _SAFE_INTEGER = 2**53 - 1
 _CONTAINERS = frozenset({dict, list})
 _PLAIN_TYPES = _CONTAINERS | WRITTEN_ALIKE | {float}
@@ -92,23 +98,25 @@ def dump_json(value: object) -> bytes:
 def checked_json(value: object) -> tuple[Any, bytes]:
     """Return `value` in plain JSON types, and its text."""
     try:
-        text = orjson.dumps(value, option=orjson.OPT_STRICT_INTEGER)
+        text = orjson.dumps(value, option=_STRICT)
     except orjson.JSONEncodeError:
         text = b""
-    if not (text and _is_plain(value)):
+    if not (text and _is_plain(value, text)):
         value = _to_plain(value, "", 0)
         text = write_piecewise(value)
-    if len(text) > MAX_MESSAGE_BYTES:
-        raise too_large()
     if len(text) > 2 * MAX_VALUES:  # so that nothing is sent which its reader would refuse
+        if len(text) > MAX_MESSAGE_BYTES:
+            raise too_large()
         _check_shape(value)
     return value, text
 
 
-def _is_plain(value: object) -> bool:
-    """Rule out what orjson writes without complaint: NaN as null, dates, dataclasses, deep nesting."""
+def _is_plain(value: object, text: bytes) -> bool:
+    """Rule out what orjson writes without complaint: NaN as null, enums, UUIDs, deep nesting."""
     if type(value) is dict and WRITTEN_ALIKE.issuperset(map(type, value.values())):
         return True
+    # With no null there is no NaN, and the rest are all objects that the collector tracks.
+    may_hold_nan = b"null" in text
     level = [value]
     for _ in range(MAX_DEPTH):
         types = set(map(type, level))
@@ -118,7 +126,7 @@ def _is_plain(value: object) -> bool:
             return False
         if types.isdisjoint(_CONTAINERS):
             return True
-        level = get_referents(*level)
+        level = get_referents(*(level if may_hold_nan else filter(is_tracked, level)))
     return False
 
 

@@ -4,6 +4,7 @@ import json
 import time
 from collections import OrderedDict
 from decimal import Decimal
+from uuid import UUID
 
 import pytest
 from hypothesis import given, strategies as st
@@ -50,7 +51,19 @@ def test_large_amounts_come_back_exact(amount):
 
 
 @pytest.mark.parametrize(
-    "value", [float("nan"), float("inf"), 2**53 + 1, 2**60, 10**400, b"x", {1}, Decimal(1), datetime.date.min]
+    "value",
+    [
+        float("nan"),
+        float("inf"),
+        2**53 + 1,
+        2**60,
+        10**400,
+        b"x",
+        {1},
+        Decimal(1),
+        datetime.date.min,
+        UUID(int=1),
+    ],
 )
 def test_a_value_that_would_not_survive_is_refused_by_name(value):
     with pytest.raises(InvalidArgumentsError, match=r"rows\[1\]\.amount"):
