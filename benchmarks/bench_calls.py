@@ -93,8 +93,44 @@ async def stock_mcp(url, agent):
         yield call
 
 
+async def bare_aiohttp(url, agent):
+    """The floor under our client: the same bytes posted and read, with nothing signed, parsed or checked."""
+    import aiohttp
+
+    from automorph_sdk import create_signed_input, derive_shared_secret
+
+    tool, arguments = call_of(0)
+    secret = derive_shared_secret(agent["privateKey"], agent["serverPublicKey"])
+    signed = {
+        "agent": agent["agentId"],
+        "signed_blob": create_signed_input(agent["agentId"], arguments, secret),
+    }
+    hello = {
+        "protocolVersion": "2025-11-25",
+        "capabilities": {},
+        "clientInfo": {"name": "floor", "version": "1"},
+    }
+    request = {
+        "jsonrpc": "2.0",
+        "id": 1,
+        "method": "tools/call",
+        "params": {"name": tool, "arguments": signed},
+    }
+    body = json.dumps(request).encode()
+    headers = {"Accept": "application/json, text/event-stream", "Content-Type": "application/json"}
+
+    async def call():
+        await (await http.post(url, data=body)).read()
+
+    async with aiohttp.ClientSession(headers=headers, raise_for_status=True) as http:
+        async with http.post(url, json=request | {"method": "initialize", "params": hello}) as greeting:
+            http.headers["Mcp-Session-Id"] = greeting.headers["Mcp-Session-Id"]
+        yield call
+
+
 def client_cases(server):
     url, agent = server.url, server.new_agent()
+    floor = (ours(bare_aiohttp, url, agent, name="a bare aiohttp POST"), None)
     # The contract gives each tool an output schema. Both peers spend much of their time checking against it.
     for name, sse, schemas in (
         ("SSE", True, True),
@@ -105,7 +141,8 @@ def client_cases(server):
         yield Case(
             f"signed HTTP call, async, {name}",
             ours(async_client, url, agent),
-            [(peer(peer_client, url, agent), 8), (ours(stock_mcp, url, agent, name="mcp 2.4"), 3)],
+            [(peer(peer_client, url, agent), 8), (ours(stock_mcp, url, agent, name="mcp 2.4"), 3), floor],
+            turns=11,
         )
     yield Case(
         "signed HTTP call, typed method", ours(typed_method, url, agent), [(peer(peer_client, url, agent), 8)]
