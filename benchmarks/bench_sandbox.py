@@ -46,7 +46,7 @@ def fill(home, count):
 def sandbox_in(home):
     from automorph_sdk.client.sandbox_launcher import sandbox_url, stop_sandbox
 
-    os.environ["AUTOMORPH_HOME"] = home
+    os.environ.update(AUTOMORPH_HOME=home, AUTOMORPH_SAMPLE_SELLERS="0")  # their bids would be timed too
     try:
         yield sandbox_url()
     finally:
