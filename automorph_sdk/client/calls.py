@@ -51,11 +51,9 @@ def validate(tool: Tool, given: Mapping[str, Any] | None, agent_id: str, *, raw:
             f"{tool.name}: the arguments must be a mapping, not a {type(given).__name__}"
         )
     present = {name: value for name, value in (given or {}).items() if value is not None}
-    arguments: JsonObject
-    arguments, text = checked_json(present)
-    if not WRITTEN_ALIKE.issuperset(map(type, arguments.values())):
-        # A copy, so that what the guard approves is what gets signed, whatever the caller does meanwhile.
-        arguments = parse_json(text)
+    plain, text = checked_json(present)
+    # Nested values are copied, so that what the guard approves is what gets signed, whatever the caller does.
+    arguments: JsonObject = plain if WRITTEN_ALIKE.issuperset(map(type, plain.values())) else parse_json(text)
     check_arguments(tool, arguments, allow_unknown=raw)
     if tool.signed_input and (agent_id or not tool.input_blob_optional):
         if not agent_id:
