@@ -32,7 +32,7 @@ async def register_on_sandbox(profile: Profile) -> None:
 
     from automorph_sdk.client.registration import register_new_agent
     from automorph_sdk.client.wallet import SandboxWallet
-    from automorph_sdk.journal.files import make_private_folder
+    from automorph_sdk.common.files import make_private_folder
 
     make_private_folder(profile.directory)
     async with AsyncFileLock(

@@ -11,7 +11,7 @@ import click
 from automorph_sdk.cli.options import profile_option, server_option
 from automorph_sdk.cli.output import note
 from automorph_sdk.client.profile import Profile
-from automorph_sdk.journal.files import home_directory
+from automorph_sdk.common.home import home_directory
 
 if TYPE_CHECKING:
     from automorph_sdk.integrations.gateway import Gateway

@@ -11,8 +11,8 @@ from automorph_sdk import ptlc
 from automorph_sdk.cli.options import json_option, profile_option
 from automorph_sdk.cli.output import note, print_json
 from automorph_sdk.client.profile import Profile
+from automorph_sdk.common.files import private
 from automorph_sdk.errors import StoreError
-from automorph_sdk.journal.files import private
 
 _NEW_FILE = click.Path(dir_okay=False, path_type=Path)
 

@@ -8,8 +8,8 @@ import click
 from automorph_sdk.cli.arguments import read_arguments
 from automorph_sdk.cli.options import json_option, profile_option
 from automorph_sdk.cli.output import note, print_json, print_table
-from automorph_sdk.client.files import create_private_file
 from automorph_sdk.client.profile import Profile
+from automorph_sdk.common.files import create_private_file
 from automorph_sdk.errors import InvalidArgumentsError, PolicyBlockError
 from automorph_sdk.guard import Guard, Policy
 from automorph_sdk.tools import TOOLS

@@ -8,7 +8,7 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any, Literal, get_args
 
-from automorph_sdk.client.files import create_private_file
+from automorph_sdk.common.files import create_private_file
 from automorph_sdk.errors import StoreError
 
 log = logging.getLogger(__name__)

@@ -8,9 +8,9 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from automorph_sdk.client.files import create_private_file
+from automorph_sdk.common.files import create_private_file, make_private_folder
+from automorph_sdk.common.home import current_profile, profile_directory, store_location
 from automorph_sdk.errors import InvalidArgumentsError, StoreError
-from automorph_sdk.journal.files import home_directory, make_private_folder
 
 if TYPE_CHECKING:
     from automorph_sdk.client.identity import Identity
@@ -28,12 +28,12 @@ class SavedAgent(NamedTuple):
 
 class Profile:
     def __init__(self, name: str | None = None) -> None:
-        self.name = name or os.environ.get("AUTOMORPH_PROFILE") or "default"
+        self.name = name or current_profile()
         if not _NAME.fullmatch(self.name):
             raise InvalidArgumentsError(
                 f"the profile name {self.name!r} must be up to 64 letters, digits and . _ -"
             )
-        self.directory = home_directory() / "profiles" / self.name
+        self.directory = profile_directory(self.name)
         self.identity_path = self.directory / "identity.json"
         self.policy_path = self.directory / "policy.toml"
         self._pending_path = self.directory / "pending-key.json"
@@ -45,7 +45,7 @@ class Profile:
     def store(self) -> str:
         """Where the guard, the journal and the jobs keep their state."""
         make_private_folder(self.directory)
-        return os.environ.get("AUTOMORPH_STORE") or str(self.directory / "state.db")
+        return store_location(self.directory)
 
     @property
     def token(self) -> str | None:

@@ -13,6 +13,8 @@ from urllib.parse import urlsplit
 
 from automorph_sdk.client.environment import child_environment
 from automorph_sdk.client.network import is_loopback
+from automorph_sdk.common.files import make_private_folder, private
+from automorph_sdk.common.home import home_directory
 from automorph_sdk.errors import (
     AutomorphError,
     ConnectionFailedError,
@@ -21,7 +23,6 @@ from automorph_sdk.errors import (
     StoreError,
     ToolError,
 )
-from automorph_sdk.journal.files import home_directory, make_private_folder, private
 
 ANNOUNCEMENT = "server.json"
 ANNOUNCEMENT_VERSION = 1

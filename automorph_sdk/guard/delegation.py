@@ -13,6 +13,7 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
+from automorph_sdk.common.files import make_private_folder, replacing
 from automorph_sdk.errors import InvalidArgumentsError, PolicyBlockError, StoreError
 from automorph_sdk.guard.grants import (
     AUDIENCE,
@@ -25,7 +26,6 @@ from automorph_sdk.guard.grants import (
 from automorph_sdk.guard.guard import Guard
 from automorph_sdk.guard.policy import Budget
 from automorph_sdk.journal import Store
-from automorph_sdk.journal.files import make_private_folder, replacing
 
 #: The name of the signing key's file in a profile's folder.
 KEY_FILE = "token-key.pem"

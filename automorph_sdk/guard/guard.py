@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
+from automorph_sdk.common.home import current_profile, profile_directory, store_location
 from automorph_sdk.errors import InvalidArgumentsError, StoreError
 from automorph_sdk.guard import context, runs
 from automorph_sdk.guard.admission import Admission
@@ -19,7 +20,6 @@ from automorph_sdk.guard.runs import Run, RunInfo
 from automorph_sdk.guard.switch import Halt, Switch
 from automorph_sdk.guard.ticket import AsyncTicket, Parts, Ticket
 from automorph_sdk.journal import Journal, Store
-from automorph_sdk.journal.files import home_directory
 
 if TYPE_CHECKING:
     from automorph_sdk.guard.policy import Policy
@@ -44,7 +44,9 @@ class Guard:
         *,
         checks: Iterable[Check] = (),
     ) -> None:
-        self.journal = Journal(_profile_store() if store is None else store)
+        self.journal = Journal(
+            store_location(profile_directory(current_profile())) if store is None else store
+        )
         self.store = self.journal.store
         self._switch = Switch(self.journal)
         self._recorder = Recorder(
@@ -207,11 +209,6 @@ class Guard:
     def unpublish(self) -> None:
         """Return every guard to its own policy."""
         self._controls.publish(None)
-
-
-def _profile_store() -> str:
-    profile = home_directory() / "profiles" / (os.environ.get("AUTOMORPH_PROFILE") or "default")
-    return os.environ.get("AUTOMORPH_STORE") or str(profile / "state.db")
 
 
 def _as_policy(policy: object) -> "Policy":

@@ -12,8 +12,8 @@ from hmac import compare_digest
 from pathlib import Path
 from typing import NamedTuple
 
+from automorph_sdk.common.home import home_directory
 from automorph_sdk.journal.entries import GENESIS, Damaged, Draft
-from automorph_sdk.journal.files import home_directory
 from automorph_sdk.journal.keys import KEY_ID_SIZE, KeyFile, SigningKey
 from automorph_sdk.journal.store import Store, Transaction
 from automorph_sdk.journal.witness import Mark, Witness

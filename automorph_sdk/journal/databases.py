@@ -11,8 +11,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, Protocol
 
+from automorph_sdk.common.files import make_private_folder
 from automorph_sdk.errors import InvalidArgumentsError, StoreError
-from automorph_sdk.journal.files import make_private_folder
 
 #: Seconds that a writer waits for the others before it gives up.
 LOCK_TIMEOUT = 30

@@ -9,13 +9,13 @@ from typing import Any, BinaryIO, Self
 
 import orjson
 
+from automorph_sdk.common.files import replacing
 from automorph_sdk.errors import InvalidArgumentsError, StoreError
 from automorph_sdk.journal import reading
 from automorph_sdk.journal.audit import Audit, checked_pages
 from automorph_sdk.journal.backlog import Backlog
 from automorph_sdk.journal.chain import Chain, Head
 from automorph_sdk.journal.entries import GENESIS, ROTATION, Damaged, Draft, Entry, Receipt, check_label
-from automorph_sdk.journal.files import replacing
 from automorph_sdk.journal.keys import SigningKey
 from automorph_sdk.journal.redaction import Redactor
 from automorph_sdk.journal.statements import Checkpoint, sign_rotation

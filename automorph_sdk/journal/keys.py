@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 
 import orjson
 
+from automorph_sdk.common.files import make_private_folder, replacing
 from automorph_sdk.errors import InvalidArgumentsError, StoreError
-from automorph_sdk.journal.files import make_private_folder, replacing
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 from zlib import crc32
 
+from automorph_sdk.common.files import make_private_folder, private
 from automorph_sdk.errors import StoreError
-from automorph_sdk.journal.files import make_private_folder, private
 
 # The file holds two marks, each followed by its checksum: the last commit, and the last durable one.
 # A power cut may take commits that were not durable, so the first counts only until the machine restarts.

@@ -9,8 +9,8 @@ from typing import Generic, TypeVar
 
 from msgspec.json import Decoder, encode
 
+from automorph_sdk.common.files import make_private_folder
 from automorph_sdk.errors import StoreError, ToolError
-from automorph_sdk.journal.files import make_private_folder
 from automorph_sdk.sandbox import records
 from automorph_sdk.signing.keys import generate_key_pair
 

@@ -23,8 +23,8 @@ from automorph_sdk.client.sandbox_launcher import (
     SERVER_LOCK,
     running_sandbox,
 )
+from automorph_sdk.common.files import make_private_folder, replacing
 from automorph_sdk.errors import ConnectionFailedError, StoreError
-from automorph_sdk.journal.files import make_private_folder, replacing
 from automorph_sdk.sandbox.service import Service
 from automorph_sdk.sandbox.settings import Settings
 from automorph_sdk.sandbox.site import Site

@@ -6,6 +6,7 @@ import shlex
 from typing import Any, NamedTuple
 
 from automorph_sdk.client.profile import Profile
+from automorph_sdk.common.home import STORE_FILE
 from automorph_sdk.errors import AutomorphError, GuardError, InvalidArgumentsError, InvalidBlobError
 from automorph_sdk.integrations.toolset.untrusted import marked, untrusted
 from automorph_sdk.journal import Store
@@ -42,7 +43,7 @@ def pending(
 ) -> dict[str, Any]:
     """The commands name the store or the profile where it is not the default."""
     profile, start, end = profile or Profile(), "automorph approvals", approval_id
-    if not store.in_memory and store.path != (profile.directory / "state.db").resolve():
+    if not store.in_memory and store.path != (profile.directory / STORE_FILE).resolve():
         start = f"AUTOMORPH_STORE={shlex.quote(store.name)} {start}"
     elif profile.name != "default":
         end += f" --profile {profile.name}"

@@ -1,0 +1,1 @@
+"""Small things that every layer needs: private files, the home folder, times and misspelt names."""

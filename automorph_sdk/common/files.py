@@ -1,0 +1,80 @@
+"""Private files that appear whole or not at all."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from automorph_sdk.errors import StoreError
+
+
+def make_private_folder(folder: Path) -> None:
+    """Create `folder` and its missing parents, each with mode 0700."""
+    try:
+        for missing in [parent for parent in (folder, *folder.parents) if not parent.is_dir()][::-1]:
+            missing.mkdir(0o700, exist_ok=True)
+    except OSError as error:
+        cause = f"{error.filename} is not a folder" if isinstance(error, FileExistsError) else error.strerror
+        hint = "Use a folder that you can write to. AUTOMORPH_HOME says where profiles are kept."
+        raise StoreError(f"cannot create {folder}: {cause}", hint=hint) from error
+
+
+def sync_folder(folder: Path) -> None:
+    """Make a new name in `folder` outlast a power cut."""
+    if os.name == "posix":
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def private(path: str, flags: int) -> int:
+    """An opener that creates a missing file with mode 0600."""
+    return os.open(path, flags | os.O_CREAT, 0o600)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """Write a file that takes the place of `path` once the block has ended and it is on disk."""
+    try:
+        if path.exists() and not path.is_file():  # A device or a pipe
+            with path.open("wb") as file:
+                yield file
+            return
+        target = path.resolve()
+        draft = target.with_name(f".{os.urandom(8).hex()}.tmp")
+        try:
+            with open(draft, "xb", opener=private) as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+        sync_folder(target.parent)
+    except OSError as error:
+        raise StoreError(
+            f"cannot write {path}: {error.strerror}", hint="Check the folder and that its disk has room."
+        ) from error
+
+
+def create_private_file(path: Path, data: bytes) -> bool:
+    """Write `path` whole, durably and with mode 0600. Return False, changing nothing, if it exists."""
+    from tempfile import NamedTemporaryFile
+
+    try:
+        make_private_folder(path.parent)
+        with NamedTemporaryFile(dir=path.parent, prefix=".new-") as draft:
+            draft.write(data)
+            draft.flush()
+            os.fsync(draft.fileno())
+            try:
+                os.link(draft.name, path)  # unlike a rename, a link never replaces
+            except FileExistsError:
+                return False
+        sync_folder(path.parent)
+    except OSError as error:
+        raise StoreError(f"cannot write {path}: {error.strerror}") from error
+    return True
