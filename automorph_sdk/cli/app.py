@@ -58,7 +58,7 @@ class _LazyGroup(click.Group):
             return command
         if ctx.resilient_parsing:
             return None
-        from automorph_sdk.tools.schema import did_you_mean
+        from automorph_sdk.common.names import did_you_mean
 
         raise click.UsageError(f"no command called {cmd_name!r}{did_you_mean(cmd_name, COMMANDS)}", ctx)
 

@@ -10,10 +10,10 @@ from automorph_sdk.cli.options import json_option, profile_option
 from automorph_sdk.cli.output import note, print_json, print_table
 from automorph_sdk.client.profile import Profile
 from automorph_sdk.common.files import create_private_file
+from automorph_sdk.common.names import did_you_mean
 from automorph_sdk.errors import InvalidArgumentsError, PolicyBlockError
 from automorph_sdk.guard import Guard, Policy
 from automorph_sdk.tools import TOOLS
-from automorph_sdk.tools.schema import did_you_mean
 
 _file_argument = click.argument("file", type=click.Path(path_type=Path), required=False)
 

@@ -12,8 +12,8 @@ from typing import Any, Literal, Self, TypedDict
 from urllib.parse import urlsplit
 
 from automorph_sdk.client.network import is_loopback
+from automorph_sdk.common.names import refuse_unknown_options
 from automorph_sdk.errors import InvalidArgumentsError
-from automorph_sdk.tools.schema import did_you_mean
 
 Token = str | Callable[[], str | Awaitable[str]]
 
@@ -67,9 +67,7 @@ class ClientOptions:
 
     @classmethod
     def from_keywords(cls, keywords: Mapping[str, Any]) -> Self:
-        names = [option.name for option in fields(cls)]
-        for name in keywords.keys() - names:
-            raise InvalidArgumentsError(f"{name} is not an option{did_you_mean(name, names)}")
+        refuse_unknown_options(keywords, [option.name for option in fields(cls)])
         return cls(**keywords)
 
     def ssl_context(self) -> SSLContext:

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple, Unpack
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
 
+from automorph_sdk.common.names import did_you_mean
 from automorph_sdk.errors import InvalidArgumentsError
 from automorph_sdk.integrations.gate import Function, Gate, GuardOptions, disguised, gates, is_async
 from automorph_sdk.integrations.offer import Client, MarketOptions, Offer, offers, read_arguments
 from automorph_sdk.integrations.toolset import Reply
 from automorph_sdk.integrations.toolset.replies import failure
-from automorph_sdk.tools.schema import did_you_mean
 
 
 def marketplace_tools(client: Client, **options: Unpack[MarketOptions]) -> list[Offer]:

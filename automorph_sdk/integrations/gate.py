@@ -12,11 +12,11 @@ from typing import Any, NoReturn, Required, TypedDict, TypeVar, Unpack
 
 from pydantic import BaseModel
 
+from automorph_sdk.common.names import did_you_mean
 from automorph_sdk.errors import AutomorphError, GuardError, InvalidArgumentsError
 from automorph_sdk.guard import ApprovalPendingError, Guard
 from automorph_sdk.guard.call import new_id
 from automorph_sdk.integrations.toolset.replies import Reply, failure, pending
-from automorph_sdk.tools.schema import did_you_mean
 
 T = TypeVar("T")
 Model = TypeVar("Model", bound=BaseModel)

@@ -9,6 +9,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, TypedDict
 
+from automorph_sdk.common.names import refuse_unknown_options
 from automorph_sdk.errors import InvalidArgumentsError
 from automorph_sdk.guard import context
 from automorph_sdk.jobs.records import JobRecord
@@ -16,7 +17,6 @@ from automorph_sdk.jobs.tracker import digest_of
 from automorph_sdk.journal import Store
 from automorph_sdk.signing.jsontext import JsonObject, dump_json
 from automorph_sdk.tools import TOOLS
-from automorph_sdk.tools.schema import did_you_mean
 from automorph_sdk.tools.validation import check_arguments
 
 LONGEST_TASK = 1000
@@ -115,8 +115,7 @@ def request_arguments(record: JobRecord) -> JsonObject:
 
 
 def draft(agent: str, task: str, budget: int, terms: Mapping[str, Any], on_sandbox: bool) -> JobRecord:
-    for name in terms.keys() - Terms.__optional_keys__:
-        raise InvalidArgumentsError(f"{name} is not an option{did_you_mean(name, Terms.__optional_keys__)}")
+    refuse_unknown_options(terms, Terms.__optional_keys__)
     given = {name: value for name, value in terms.items() if value is not None}
     limits: dict[str, Any] = dict(_SANDBOX_LIMITS if on_sandbox else _MARKET_LIMITS)
     for name in ("window", "timeout", "grace"):

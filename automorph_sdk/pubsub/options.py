@@ -6,11 +6,11 @@ from dataclasses import dataclass, field, fields
 from datetime import datetime
 from typing import Any, Literal, Self
 
+from automorph_sdk.common.names import refuse_unknown_options
 from automorph_sdk.errors import InvalidArgumentsError
 from automorph_sdk.pubsub.addresses import socket_url
 from automorph_sdk.pubsub.event import Gap
 from automorph_sdk.pubsub.handlers import ErrorHandler, check_callbacks
-from automorph_sdk.tools.schema import did_you_mean
 
 Status = Literal["connecting", "connected", "disconnected"]
 
@@ -52,7 +52,5 @@ class StreamOptions:
 
     @classmethod
     def from_keywords(cls, keywords: dict[str, Any]) -> Self:
-        names = [option.name for option in fields(cls)]
-        for name in keywords.keys() - names:
-            raise InvalidArgumentsError(f"{name} is not an option{did_you_mean(name, names)}")
+        refuse_unknown_options(keywords, [option.name for option in fields(cls)])
         return cls(**keywords)

@@ -1,11 +1,12 @@
 """Reads the schema file. Code asks a `Tool` what to do, and never branches on a tool's name."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
+from automorph_sdk.common.names import did_you_mean
 from automorph_sdk.errors import InvalidArgumentsError
 
 Schema = dict[str, Any]
@@ -109,15 +110,6 @@ def _type_wording(schema: Schema) -> str:
 
 
 TOOLS: Mapping[str, Tool] = {name: Tool(schema) for name, schema in TOOL_SCHEMAS.items()}
-
-
-def did_you_mean(word: object, choices: Iterable[str]) -> str:
-    """Return ` (did you mean x?)` for the closest choice, or nothing."""
-    from difflib import get_close_matches
-
-    by_lower_case = {choice.lower(): choice for choice in choices}
-    closest = get_close_matches(str(word)[:100].lower(), by_lower_case, n=1)
-    return f" (did you mean {by_lower_case[closest[0]]}?)" if closest else ""
 
 
 def find_tool(name: str) -> Tool:

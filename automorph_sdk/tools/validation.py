@@ -4,8 +4,9 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from automorph_sdk.common.names import did_you_mean
 from automorph_sdk.errors import InvalidArgumentsError
-from automorph_sdk.tools.schema import Schema, Tool, did_you_mean
+from automorph_sdk.tools.schema import Schema, Tool
 
 _MOST_PROBLEMS = 8
 _TYPES: dict[str, tuple[Any, str]] = {
