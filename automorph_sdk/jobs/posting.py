@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from automorph_sdk.client.payments import square_reservations
+from automorph_sdk.common.times import parse_time, timestamp
 from automorph_sdk.errors import ConnectionFailedError, GuardError, InvalidArgumentsError, ToolError
 from automorph_sdk.jobs.terms import request_arguments
 from automorph_sdk.jobs.tracker import Tracker, rows
@@ -19,8 +20,7 @@ _SLACK_SECONDS = 3600
 def seconds_of(text: Any) -> float | None:
     """Return an ISO 8601 time as Unix seconds, or None if it is not one."""
     try:
-        moment = datetime.fromisoformat(text)
-        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+        return parse_time(text).timestamp()
     except (OverflowError, TypeError, ValueError):
         return None
 
@@ -60,7 +60,7 @@ async def _bid_end(job: Tracker) -> str:
         return str(kept)
     while True:
         moment = datetime.fromtimestamp(earliest + _SLACK_SECONDS + random.uniform(0, 60), UTC)
-        text = moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+        text = timestamp(moment)
         if await job.jobs.store.call(job.jobs.claim_bid_end, record.id, text):
             return text
 

@@ -2,11 +2,11 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable
-from datetime import UTC, datetime
 from functools import partial
 from time import time
 from typing import Any
 
+from automorph_sdk.common.times import parse_time
 from automorph_sdk.errors import AutomorphError, InvalidBlobError, ToolError
 from automorph_sdk.pubsub.event import Event
 from automorph_sdk.signing.jsontext import JsonObject
@@ -21,9 +21,8 @@ _CONCURRENT_READS = 8
 
 
 def _moment(text: str) -> float:
-    moment = datetime.fromisoformat(text)
     # The time was rounded down, to milliseconds or to whole seconds.
-    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() + (0.001 if "." in text else 1)
+    return parse_time(text).timestamp() + (0.001 if "." in text else 1)
 
 
 def _latest(row: JsonObject, *names: str) -> float:

@@ -10,6 +10,7 @@ from typing import Generic, TypeVar
 from msgspec.json import Decoder, encode
 
 from automorph_sdk.common.files import make_private_folder
+from automorph_sdk.common.times import timestamp
 from automorph_sdk.errors import StoreError, ToolError
 from automorph_sdk.sandbox import records
 from automorph_sdk.signing.keys import generate_key_pair
@@ -63,7 +64,7 @@ class Table(Generic[R]):
         return self._execute(self._insert, (record.id, *self._values(record))).lastrowid or 0
 
     def save(self, record: R) -> None:
-        record.updated_at = records.timestamp()
+        record.updated_at = timestamp()
         if not self._execute(self._update, (*self._values(record), record.id)).rowcount:
             self.add(record)
 

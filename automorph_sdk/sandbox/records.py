@@ -1,15 +1,11 @@
 """What the sandbox stores. Fields are written in camelCase, as most answers spell them."""
 
-from datetime import UTC, datetime
 from typing import Any
 from uuid import uuid4
 
 from msgspec import Struct, field
 
-
-def timestamp(moment: datetime | None = None) -> str:
-    """Spell a time as JavaScript's `toISOString` does, so that times also compare as text."""
-    return (moment or datetime.now(UTC)).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+from automorph_sdk.common.times import timestamp
 
 
 class Record(Struct, kw_only=True, rename="camel"):

@@ -2,8 +2,9 @@
 
 from operator import attrgetter
 
+from automorph_sdk.common.times import timestamp
 from automorph_sdk.sandbox.market import Market, fields_of, require, whole
-from automorph_sdk.sandbox.records import Bid, Request, timestamp
+from automorph_sdk.sandbox.records import Bid, Request
 from automorph_sdk.sandbox.settings import MOST_LISTED
 from automorph_sdk.sandbox.tools.requests import check_provider
 from automorph_sdk.signing.jsontext import JsonObject

@@ -4,9 +4,10 @@ import json
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
+from automorph_sdk.common.times import parse_time, timestamp
 from automorph_sdk.errors import ToolError
 from automorph_sdk.sandbox.market import Market, fields_of, loopback_url, require, whole
-from automorph_sdk.sandbox.records import Agent, Bid, Request, timestamp
+from automorph_sdk.sandbox.records import Agent, Bid, Request
 from automorph_sdk.sandbox.settings import BIDDING_SECONDS, MOST_LISTED
 from automorph_sdk.sandbox.tools.about import check_skill
 from automorph_sdk.sandbox.tools.agents import checked_tags
@@ -27,7 +28,7 @@ def create_request(
 ) -> JsonObject:
     budget = whole(max_budget["amount"])
     default_end = datetime.now(UTC) + timedelta(seconds=BIDDING_SECONDS)
-    closing = _parse_time(bid_end_date, "bid_end_date") if bid_end_date else default_end
+    closing = _checked_time(bid_end_date, "bid_end_date") if bid_end_date else default_end
     request = Request(
         requestor_agent=agent,
         max_budget=budget,
@@ -41,7 +42,7 @@ def create_request(
     if request.callback_url:
         request.callback_url = loopback_url(request.callback_url, "callback_url")
     if request.sample_deadline:
-        deadline = _parse_time(request.sample_deadline, "sample_deadline")
+        deadline = _checked_time(request.sample_deadline, "sample_deadline")
         require(closing - deadline >= _SAMPLE_MARGIN, "sample_deadline must be 5 minutes before bid_end_date")
         request.sample_deadline = timestamp(deadline)
     _check_terms(market, request)
@@ -66,10 +67,9 @@ def create_request(
     return fields_of(request, requestor=agent, platformFeeSats=fee)
 
 
-def _parse_time(text: str, name: str) -> datetime:
+def _checked_time(text: str, name: str) -> datetime:
     try:
-        moment = datetime.fromisoformat(text.strip().upper())
-        return moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC)
+        return parse_time(text.strip().upper()).astimezone(UTC)
     except (ValueError, OverflowError):
         raise ToolError(f"{name} must be an ISO 8601 time, such as 2030-01-31T12:00:00Z") from None
 

@@ -2,8 +2,9 @@
 
 from typing import Any
 
+from automorph_sdk.common.times import timestamp
 from automorph_sdk.sandbox.market import Market, fields_of, require
-from automorph_sdk.sandbox.records import Result, Sample, timestamp
+from automorph_sdk.sandbox.records import Result, Sample
 from automorph_sdk.signing.jsontext import JsonObject
 
 _FAILED = ("error", "stuck")
