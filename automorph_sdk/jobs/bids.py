@@ -10,8 +10,9 @@ from typing import Any
 
 from automorph_sdk.errors import InvalidBlobError, JobError, ToolError
 from automorph_sdk.guard.call import describe_amount
+from automorph_sdk.jobs.answers import rows, whole
 from automorph_sdk.jobs.ending import cancel
-from automorph_sdk.jobs.tracker import Tracker, rows, whole
+from automorph_sdk.jobs.tracker import Tracker
 from automorph_sdk.pubsub.results import open_sample
 from automorph_sdk.signing.jsontext import JsonObject
 

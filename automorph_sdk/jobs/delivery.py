@@ -4,8 +4,9 @@ import time
 from collections.abc import Container, Iterable
 
 from automorph_sdk.errors import InvalidBlobError, JobError, ToolError
+from automorph_sdk.jobs.answers import rows
 from automorph_sdk.jobs.ending import cancel, end_if_settled
-from automorph_sdk.jobs.tracker import Tracker, digest_of, rows
+from automorph_sdk.jobs.tracker import Tracker, digest_of
 from automorph_sdk.pubsub.results import open_result
 from automorph_sdk.signing.jsontext import JsonObject
 

@@ -8,8 +8,9 @@ from automorph_sdk.client.payments import Bill, Cashier
 from automorph_sdk.client.wallet import Payment, PaymentUnknownError, SandboxWallet
 from automorph_sdk.errors import EscrowError, JobError, ToolError
 from automorph_sdk.guard.call import describe_amount
+from automorph_sdk.jobs.answers import read_request, whole
 from automorph_sdk.jobs.terms import DEFAULT_MAX_FEE
-from automorph_sdk.jobs.tracker import Tracker, read_request, whole
+from automorph_sdk.jobs.tracker import Tracker
 from automorph_sdk.ptlc.address import parse_address
 
 log = logging.getLogger(__name__)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from automorph_sdk.client.callbacks import call_back
+from automorph_sdk.jobs.answers import whole
 from automorph_sdk.jobs.terms import check_amount
-from automorph_sdk.jobs.tracker import whole
 from automorph_sdk.signing.jsontext import JsonObject
 
 

@@ -3,26 +3,18 @@
 import random
 import time
 from datetime import UTC, datetime
-from typing import Any
 
 from automorph_sdk.client.payments import square_reservations
-from automorph_sdk.common.times import parse_time, timestamp
+from automorph_sdk.common.times import timestamp
 from automorph_sdk.errors import ConnectionFailedError, GuardError, InvalidArgumentsError, ToolError
+from automorph_sdk.jobs.answers import rows, seconds_of
 from automorph_sdk.jobs.terms import request_arguments
-from automorph_sdk.jobs.tracker import Tracker, rows
+from automorph_sdk.jobs.tracker import Tracker
 from automorph_sdk.jobs.workplace import Switchboard
 
 _TOOL = "create_request"
 #: The marketplace's end of bidding lies this far past ours, which leaves time for an approval.
 _SLACK_SECONDS = 3600
-
-
-def seconds_of(text: Any) -> float | None:
-    """Return an ISO 8601 time as Unix seconds, or None if it is not one."""
-    try:
-        return parse_time(text).timestamp()
-    except (OverflowError, TypeError, ValueError):
-        return None
 
 
 async def post(job: Tracker) -> None:

@@ -13,13 +13,13 @@ from automorph_sdk.client.callbacks import call_back
 from automorph_sdk.client.wallet import Wallet
 from automorph_sdk.errors import EscrowError, InvalidArgumentsError, JobError, ToolError
 from automorph_sdk.guard.call import describe_amount
+from automorph_sdk.jobs.answers import read_request, rows, seconds_of, whole
 from automorph_sdk.jobs.ending import rate_if_possible
 from automorph_sdk.jobs.offers import Offer, Task
-from automorph_sdk.jobs.posting import seconds_of
 from automorph_sdk.jobs.records import JobRecord, Step
 from automorph_sdk.jobs.store import JobStore
 from automorph_sdk.jobs.terms import Parent, parent_job
-from automorph_sdk.jobs.tracker import Tracker, begin, digest_of, read_request, rows, whole
+from automorph_sdk.jobs.tracker import Tracker, begin, digest_of
 from automorph_sdk.ptlc.taproot import FIRST_TIMESTAMP
 from automorph_sdk.pubsub.results import encode_result
 from automorph_sdk.signing.ecies import ecies_length

@@ -19,7 +19,6 @@ from automorph_sdk.errors import (
     EscrowError,
     GuardError,
     InvalidArgumentsError,
-    InvalidBlobError,
     JobError,
     OutcomeUnknownError,
     StoreError,
@@ -44,26 +43,6 @@ _NO_RESULT: Any = object()
 
 def digest_of(*values: object) -> str:
     return sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:32]
-
-
-def rows(answer: JsonObject, name: str) -> list[JsonObject]:
-    """Return the listed records that have an id. Lists are unsigned, so they can hold anything."""
-    if not isinstance(listed := answer.get(name), list):
-        raise InvalidBlobError(f"the answer's {name} is not a list", code="malformed")
-    return [row for row in listed if isinstance(row, dict) and isinstance(row.get("id"), str)]
-
-
-def whole(value: object) -> int | None:
-    """Return an amount from an answer, or None if it is not one."""
-    if type(value) is float and value.is_integer():
-        value = int(value)
-    return value if type(value) is int and value >= 0 else None
-
-
-async def read_request(client: AutomorphClient, request_id: str) -> JsonObject | None:
-    """Unlike get_request, the search tells the chain and whether the fee is waived."""
-    found = rows((await client.call_tool("search_requests", {"query": request_id})).data, "requests")
-    return next((request for request in found if request["id"] == request_id), None)
 
 
 async def begin(client: AutomorphClient, jobs: JobStore, record: JobRecord) -> bool:

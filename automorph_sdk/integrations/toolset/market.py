@@ -9,7 +9,7 @@ from automorph_sdk.errors import AutomorphError, InvalidArgumentsError, ToolErro
 from automorph_sdk.guard import Guard
 from automorph_sdk.integrations.toolset.owners import Owners
 from automorph_sdk.integrations.toolset.untrusted import excerpt, marked
-from automorph_sdk.jobs.tracker import rows
+from automorph_sdk.jobs.answers import rows
 from automorph_sdk.pubsub.results import encode_result, open_result, open_sample
 from automorph_sdk.signing.jsontext import JsonObject, parse_json
 from automorph_sdk.tools.schema import Tool
