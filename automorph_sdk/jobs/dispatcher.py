@@ -7,7 +7,8 @@ from contextlib import suppress
 
 from automorph_sdk.client.network import backoff
 from automorph_sdk.errors import AutomorphError, ConnectionFailedError, OutcomeUnknownError, StoreError
-from automorph_sdk.jobs.sale import Shop, direct_hires, visit
+from automorph_sdk.jobs.sale import Shop
+from automorph_sdk.jobs.visits import direct_hires, visit
 from automorph_sdk.jobs.workplace import NEWS_FOR_BUYERS
 from automorph_sdk.pubsub.stream import EventStream
 

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -19,7 +19,7 @@ from automorph_sdk.jobs.offers import Offer, Task
 from automorph_sdk.jobs.records import JobRecord, Step
 from automorph_sdk.jobs.store import JobStore
 from automorph_sdk.jobs.terms import Parent, parent_job
-from automorph_sdk.jobs.tracker import Tracker, begin, digest_of
+from automorph_sdk.jobs.tracker import Tracker, digest_of
 from automorph_sdk.ptlc.taproot import FIRST_TIMESTAMP
 from automorph_sdk.pubsub.results import encode_result
 from automorph_sdk.signing.ecies import ecies_length
@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 
 _BLOCK_SECONDS = 600
 #: A request that is not funded, or a result that is not paid for, is given up this long after it was due.
-_UNFUNDED_SECONDS, _UNPAID_SECONDS = 7 * 86_400, 100 * 86_400
+UNFUNDED_SECONDS, _UNPAID_SECONDS = 7 * 86_400, 100 * 86_400
 
 
 @dataclass(frozen=True)
@@ -48,76 +48,11 @@ class Shop:
     on_step: Callable[[JobRecord, Step], object] | None
 
 
-async def direct_hires(client: AutomorphClient) -> list[str]:
-    """Return the recent requests that hire this agent directly. The contract names no event for them."""
-    earliest = time.time() - _UNFUNDED_SECONDS
-    return [
-        request["id"]
-        for request in rows((await client.call_tool("search_requests", {"type": "direct"})).data, "requests")
-        if request.get("selectedProvider") == client.agent_id
-        and (seconds_of(request.get("createdAt")) or 0) > earliest
-    ]
-
-
-def _is_open(request: JsonObject) -> bool:
+def is_open(request: JsonObject) -> bool:
     return not request.get("selectedProvider") and (seconds_of(request.get("bidEndDate")) or 0) > time.time()
 
 
-async def visit(shop: Shop, request_id: str, news: Container[str]) -> JobRecord | None:
-    """Return the sale as this visit leaves it, if there is one to follow. `news` holds events' types."""
-    job_id = digest_of("sale", shop.client.agent_id, request_id)
-    record = await shop.jobs.store.call(shop.jobs.find, job_id)
-    request = None
-    if record is None:
-        request = await read_request(shop.client, request_id)
-        if request is None or (record := await _consider(shop, job_id, request, news)) is None:
-            return None
-        await begin(shop.client, shop.jobs, record)
-    if record.finished:
-        return None
-    job = Tracker(shop.client, shop.jobs, record, shop.wallet)
-    if listener := shop.on_step:
-        job.on_step = lambda step: listener(job.record, step)
-    async with job.held():
-        return job.record if await _Sale(shop, job, request).advance("sample-requested" in news) else None
-
-
-async def _consider(shop: Shop, job_id: str, request: JsonObject, news: Container[str]) -> JobRecord | None:
-    """Return a new sale if the request is open, or ours already, and an offer has a price for it."""
-    me, task, direct = shop.client.agent_id, Task.from_request(request), request.get("type") == "direct"
-    is_ours = request.get("selectedProvider") == me
-    if task.buyer == me or not (is_ours or (_is_open(request) and not direct)):
-        return None
-    if task.budget and request.get("deliveryMethod") != "escrow":  # nothing would stand behind the price
-        return None
-    if is_ours and not (direct and "request-for-bid" in news):
-        # We were hired earlier, but have no record of it. If a result is there, it may well be our own.
-        answer = await shop.client.call_tool("get_results_by_request", {"request_id": task.request_id})
-        if any(result.get("status") == "complete" for result in rows(answer.data, "results")):
-            return None
-    for offer in sorted(shop.offers, key=lambda offer: offer.skill is None):
-        price = await offer.quote(task) if offer.suits(task, direct) else None
-        if price is not None and (price or direct or not task.budget):  # a paid auction takes no bid of 0
-            return JobRecord(
-                id=job_id,
-                role="seller",
-                agent=me,
-                provider=me,
-                state="bid",
-                request_id=task.request_id,
-                task=task.text,
-                buyer=task.buyer,
-                chain=task.chain,
-                budget=task.budget,
-                skill=offer.skill,
-                price=price,
-                created=time.time(),
-                updated=time.time(),
-            )
-    return None
-
-
-class _Sale:
+class Sale:
     def __init__(self, shop: Shop, job: Tracker, request: JsonObject | None) -> None:
         self._shop, self._job, self._request = shop, job, request
 
@@ -145,7 +80,7 @@ class _Sale:
         if request.get("selectedProvider") or not await self._still_hopes(request):
             await job.remove()
             return False
-        if record.bid_id is None and _is_open(request):
+        if record.bid_id is None and is_open(request):
             # With no request at hand the record is from an earlier visit, whose bid may have landed.
             bid_id = None if self._request else await self._listed_bid_id()
             terms = {"amount": record.price, "chain": record.chain, "message": offer.message}
@@ -163,7 +98,7 @@ class _Sale:
     async def _still_hopes(self, request: JsonObject) -> bool:
         record = self._job.record
         due = max(record.created, seconds_of(request.get("bidEndDate")) or 0)
-        if record.state == "bid" and time.time() > due + _UNFUNDED_SECONDS:
+        if record.state == "bid" and time.time() > due + UNFUNDED_SECONDS:
             await self._job.remove()
             return False
         return not record.finished
