@@ -13,10 +13,25 @@ _EXPORTS = {
     "records": ["JobRecord"],
     "seller": ["Seller"],
     "store": ["JobStore"],
-    "wallets": ["ManualWallet", "NotPaidError", "Payment", "SandboxWallet", "Wallet", "sandbox_wallet"],
+    ".client.wallet": [
+        "ManualWallet",
+        "NotPaidError",
+        "Payment",
+        "SandboxWallet",
+        "Wallet",
+        "sandbox_wallet",
+    ],
 }
 
 if TYPE_CHECKING:
+    from automorph_sdk.client.wallet import (
+        ManualWallet as ManualWallet,
+        NotPaidError as NotPaidError,
+        Payment as Payment,
+        SandboxWallet as SandboxWallet,
+        Wallet as Wallet,
+        sandbox_wallet as sandbox_wallet,
+    )
     from automorph_sdk.jobs.bids import Bid as Bid
     from automorph_sdk.jobs.blocking import SyncJob as SyncJob, hire_sync as hire_sync
     from automorph_sdk.jobs.house import house_sellers as house_sellers
@@ -25,14 +40,6 @@ if TYPE_CHECKING:
     from automorph_sdk.jobs.records import JobRecord as JobRecord
     from automorph_sdk.jobs.seller import Seller as Seller
     from automorph_sdk.jobs.store import JobStore as JobStore
-    from automorph_sdk.jobs.wallets import (
-        ManualWallet as ManualWallet,
-        NotPaidError as NotPaidError,
-        Payment as Payment,
-        SandboxWallet as SandboxWallet,
-        Wallet as Wallet,
-        sandbox_wallet as sandbox_wallet,
-    )
 else:
     __all__ = [name for names in _EXPORTS.values() for name in names]
     __getattr__ = lazy_exports(__name__, _EXPORTS)
