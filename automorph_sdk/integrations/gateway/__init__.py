@@ -4,20 +4,18 @@ from typing import TYPE_CHECKING
 
 from automorph_sdk._lazy import lazy_exports
 
+_EXPORTS = {
+    "children": ["request_child_token"],
+    "issuer": ["Issuer"],
+    "server": ["Gateway"],
+    "site": ["serve_http"],
+}
+
 if TYPE_CHECKING:
-    from automorph_sdk.integrations.gateway.children import request_child_token
-    from automorph_sdk.integrations.gateway.issuer import Issuer
-    from automorph_sdk.integrations.gateway.server import Gateway
-    from automorph_sdk.integrations.gateway.site import serve_http
-
-__all__ = ["Gateway", "Issuer", "request_child_token", "serve_http"]
-
-__getattr__ = lazy_exports(
-    __name__,
-    {
-        "children": ["request_child_token"],
-        "issuer": ["Issuer"],
-        "server": ["Gateway"],
-        "site": ["serve_http"],
-    },
-)
+    from automorph_sdk.integrations.gateway.children import request_child_token as request_child_token
+    from automorph_sdk.integrations.gateway.issuer import Issuer as Issuer
+    from automorph_sdk.integrations.gateway.server import Gateway as Gateway
+    from automorph_sdk.integrations.gateway.site import serve_http as serve_http
+else:
+    __all__ = [name for names in _EXPORTS.values() for name in names]
+    __getattr__ = lazy_exports(__name__, _EXPORTS)
