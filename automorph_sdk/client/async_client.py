@@ -148,7 +148,7 @@ class AutomorphClient(AsyncToolMethods):
             check_timeout(timeout)
         self._connection.transport()  # a closed client refuses before the guard reserves anything
         if tool.escrow:
-            await self.escrows.before(self, tool, arguments)
+            await self.escrows.before(tool, arguments)
         if self.guard is None:
             result = await self._exchange(tool, arguments, timeout)
         else:
@@ -189,10 +189,16 @@ class AutomorphClient(AsyncToolMethods):
             self._pin(result.data.get(tool.server_key_field))
         return result
 
+    async def read_unguarded(self, tool: Tool, arguments: JsonObject) -> JsonObject:
+        """Make a read that the SDK itself depends on, past the guard and the escrow book."""
+        if tool.writes:
+            raise InvalidArgumentsError(f"{tool.name} writes, so it must pass the guard")
+        return (await self._exchange(tool, arguments, None)).data
+
     async def fetch_server_public_key(self) -> str:
         """Ask the server for its key. Raises `ServerKeyError` if it is not the pinned one."""
-        about = await self._exchange(_KEY_TOOL, {}, None)
-        return compress_public_key(about.data[_KEY_TOOL.server_key_field or ""])
+        about = await self.read_unguarded(_KEY_TOOL, {})
+        return compress_public_key(about[_KEY_TOOL.server_key_field or ""])
 
     async def _shared_secret(self, timeout: float | None = None) -> bytes | None:
         if self._secret is None:

@@ -84,7 +84,7 @@ class EscrowBook:
     def __init__(self, directory: Path | None) -> None:
         self._records = EscrowRecords(directory)
 
-    async def before(self, client: AutomorphClient, tool: Tool, arguments: Mapping[str, Any]) -> None:
+    async def before(self, tool: Tool, arguments: Mapping[str, Any]) -> None:
         """Refuse to fund an escrow whose signed terms are unsound."""
         if tool.escrow != "funds":
             return
@@ -151,7 +151,7 @@ class EscrowBook:
                 hint="Pay only for a request with escrow delivery that this client or profile created.",
             )
         if terms.chain == "bitcoin" and network is None:
-            network = (await client._exchange(_ABOUT, {}, None)).data.get("bitcoinNetwork")
+            network = (await client.read_unguarded(_ABOUT, {})).get("bitcoinNetwork")
         _judge(terms, network, height, max_days)
         try:
             _judge(terms)
@@ -165,7 +165,7 @@ class EscrowBook:
 
         It is the client's own read, like that of the server's key: no policy can cost the buyer a refund.
         """
-        return (await client._exchange(_DESCRIBE, {"request_id": request_id}, None)).data
+        return await client.read_unguarded(_DESCRIBE, {"request_id": request_id})
 
     async def escrow(
         self, client: AutomorphClient, request_id: str, coin: Coin | None = None

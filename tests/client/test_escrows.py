@@ -12,6 +12,7 @@ from automorph_sdk import EscrowError, EscrowInfo, InvalidArgumentsError, StoreE
 from automorph_sdk.client import AutomorphClient, escrow_records, escrows
 from automorph_sdk.client.escrows import Coin, EscrowBook, refund_request
 from automorph_sdk.guard import Guard, Policy
+from automorph_sdk.tools import TOOLS
 from tests.ptlc.support import core_accepts, funded, wallet
 
 TO = wallet()[0]
@@ -281,3 +282,8 @@ async def test_a_newer_or_damaged_file_is_named(deal, text):
     (deal.folder / f"{ID}.escrow.json").write_text(text)
     with pytest.raises(StoreError, match=f"{ID}.escrow.json"):
         await deal.refunds()
+
+
+async def test_no_write_is_made_past_the_guard(dead_url):
+    with pytest.raises(InvalidArgumentsError, match="must pass the guard"):
+        await AutomorphClient(dead_url).read_unguarded(TOOLS["release_escrow"], {"request_id": "r"})
