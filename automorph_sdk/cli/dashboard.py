@@ -6,6 +6,7 @@ import click
 
 from automorph_sdk.cli.options import json_option, profile_option
 from automorph_sdk.cli.output import note, print_json
+from automorph_sdk.cli.signals import on_stop_signal
 from automorph_sdk.client.profile import Profile
 from automorph_sdk.errors import InvalidArgumentsError
 
@@ -28,7 +29,6 @@ def command(port: int, notify: str | None, as_json: bool, profile: Profile) -> N
     Prints a link that works once. With --json it prints the API's token too.
     """
     import asyncio
-    import signal
     from contextlib import nullcontext
 
     from automorph_sdk.dashboard import serve_dashboard
@@ -43,9 +43,8 @@ def command(port: int, notify: str | None, as_json: bool, profile: Profile) -> N
         )
 
     async def serve(guard: Guard, notifier: Notifier | None) -> None:
-        stop, loop = asyncio.Event(), asyncio.get_running_loop()
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop.set))
+        stop = asyncio.Event()
+        on_stop_signal(stop.set)
         async with serve_dashboard(
             guard,
             port=port,

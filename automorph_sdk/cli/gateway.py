@@ -2,7 +2,6 @@
 
 import os
 import sys
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +9,7 @@ import click
 
 from automorph_sdk.cli.options import profile_option, server_option
 from automorph_sdk.cli.output import note
+from automorph_sdk.cli.signals import on_stop_signal
 from automorph_sdk.client.profile import Profile
 from automorph_sdk.common.home import home_directory
 
@@ -132,17 +132,8 @@ async def _serve(
             toolset.guard.close()
             os._exit(0)
 
-        _on_signal(leave)
+        on_stop_signal(leave)
         await gateway.serve_stdio()
-
-
-def _on_signal(callback: Callable[[], None]) -> None:
-    import asyncio
-    import signal
-
-    loop = asyncio.get_running_loop()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: loop.call_soon_threadsafe(callback))
 
 
 async def _serve_http(gateway: "Gateway", profile: Profile, port: int) -> None:
@@ -152,7 +143,7 @@ async def _serve_http(gateway: "Gateway", profile: Profile, port: int) -> None:
     from automorph_sdk.integrations.gateway import serve_http
 
     stop = asyncio.Event()
-    _on_signal(stop.set)
+    on_stop_signal(stop.set)
     async with serve_http(gateway, Tokens(gateway.toolset.guard, profile.directory / KEY_FILE), port) as url:
         note(
             f"The gateway is at {url} for holders of a token (`automorph token issue NAME`). Ctrl-C stops it."

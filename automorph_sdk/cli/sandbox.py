@@ -7,6 +7,7 @@ import click
 
 from automorph_sdk.cli.options import Amount, json_option, profile_option
 from automorph_sdk.cli.output import note, print_data, print_json
+from automorph_sdk.cli.signals import on_stop_signal
 from automorph_sdk.client.profile import Profile
 from automorph_sdk.client.sandbox_launcher import (
     running_sandbox,
@@ -60,7 +61,6 @@ def command(
 def _run(settings: Settings, sellers: bool) -> None:
     import asyncio
     import gc
-    import signal
 
     gc.disable()  # collecting during this import would take a quarter of the start-up time
     from automorph_sdk.jobs.house import house_sellers
@@ -70,9 +70,8 @@ def _run(settings: Settings, sellers: bool) -> None:
     gc.enable()
 
     async def serve_until_signalled() -> None:
-        stop, loop = asyncio.Event(), asyncio.get_running_loop()
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop.set))
+        stop = asyncio.Event()
+        on_stop_signal(stop.set)
         companion = partial(house_sellers, store=sandbox_directory() / "sellers.db") if sellers else None
         await serve(settings, stop, lambda url: note(f"The sandbox is at {url}. Ctrl-C stops it."), companion)
 
