@@ -6,7 +6,14 @@ import time
 import click
 
 from automorph_sdk.cli.options import ListingGroup, json_option, profile_option
-from automorph_sdk.cli.output import clean, local_time, note, print_data, print_json, print_table
+from automorph_sdk.cli.output import (
+    clean,
+    local_time,
+    note,
+    print_answer,
+    print_json,
+    print_table,
+)
 from automorph_sdk.client.profile import Profile
 from automorph_sdk.guard import Approval, Guard, Spend
 
@@ -65,7 +72,7 @@ def show(approval_id: str, as_json: bool, profile: Profile) -> None:
 def approve(approval_id: str, remark: str | None, as_json: bool, profile: Profile) -> None:
     """Let that one call through, once."""
     with Guard(store=profile.store) as guard:
-        _print_answer(guard.approvals.approve(approval_id, note=remark and clean(remark)), as_json)
+        _print_decision(guard.approvals.approve(approval_id, note=remark and clean(remark)), as_json)
 
 
 @command.command()
@@ -76,7 +83,7 @@ def approve(approval_id: str, remark: str | None, as_json: bool, profile: Profil
 def deny(approval_id: str, remark: str | None, as_json: bool, profile: Profile) -> None:
     """Refuse a call, or take back an approval that is not used yet."""
     with Guard(store=profile.store) as guard:
-        _print_answer(guard.approvals.deny(approval_id, note=remark and clean(remark)), as_json)
+        _print_decision(guard.approvals.deny(approval_id, note=remark and clean(remark)), as_json)
 
 
 @command.command()
@@ -85,10 +92,10 @@ def deny(approval_id: str, remark: str | None, as_json: bool, profile: Profile) 
 def stats(as_json: bool, profile: Profile) -> None:
     """Count the requests by state."""
     with Guard(store=profile.store) as guard:
-        (print_json if as_json else print_data)(guard.approvals.statistics()._asdict())
+        print_answer(guard.approvals.statistics()._asdict(), as_json)
 
 
-def _print_answer(approval: Approval, as_json: bool) -> None:
+def _print_decision(approval: Approval, as_json: bool) -> None:
     if as_json:
         print_json(approval._asdict())
     else:

@@ -7,6 +7,9 @@ import click
 
 from automorph_sdk.client.profile import Profile
 
+#: Whole base units, as a person types them.
+AMOUNT_PATTERN = r"[0-9](?:_?[0-9]){0,76}"
+
 profile_option = click.option(
     "--profile",
     metavar="NAME",
@@ -28,7 +31,7 @@ class Amount(click.ParamType):  # type: ignore[type-arg]  # click 8.2 cannot sub
         self._range = click.IntRange(least, most)
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
-        if not re.fullmatch(r"[0-9](_?[0-9]){0,76}", str(value).strip()):
+        if not re.fullmatch(AMOUNT_PATTERN, str(value).strip()):
             self.fail(f"write whole base units in digits alone, such as 50000, not {value!r:.40}", param, ctx)
         return int(self._range.convert(value, param, ctx))
 

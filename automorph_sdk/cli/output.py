@@ -73,6 +73,10 @@ def _cell(value: object) -> str:
     return clean(text).expandtabs()
 
 
+def print_answer(data: object, as_json: bool) -> None:
+    (print_json if as_json else print_data)(data)
+
+
 def print_data(data: object) -> None:
     """Print any JSON value for a person: fields in a column, and each list of records as a table."""
     if not isinstance(data, dict):

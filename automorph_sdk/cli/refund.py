@@ -10,7 +10,7 @@ import click
 from automorph_sdk import ptlc
 from automorph_sdk.cli.connect import open_client
 from automorph_sdk.cli.options import json_option, profile_option, server_option
-from automorph_sdk.cli.output import note, print_data, print_json
+from automorph_sdk.cli.output import note, print_answer, print_json
 from automorph_sdk.client.escrows import Coin, RefundOutcome, refund_request
 from automorph_sdk.client.profile import Profile
 from automorph_sdk.ptlc.psbt import MAX_PSBT_BYTES
@@ -48,7 +48,7 @@ def print_refund(outcome: RefundOutcome, as_json: bool) -> None:
         _print_transaction(outcome.transaction, as_json)
     else:
         facts = {"chain": outcome.chain, "status": "refunded", "txid": outcome.txid}
-        (print_json if as_json else print_data)(facts)
+        print_answer(facts, as_json)
 
 
 @click.command("refund")
@@ -103,7 +103,7 @@ def command(
         async with open_client(profile, server) as client:
             if check:
                 terms = await client.escrows.check_terms(client, request_id, height=height, max_days=max_days)
-                (print_json if as_json else print_data)(terms._asdict())
+                print_answer(terms._asdict(), as_json)
             elif to is not None and (unsigned or finalize):
                 escrow = await client.escrows.escrow(client, request_id, coin)
                 refund = (

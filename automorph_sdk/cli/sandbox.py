@@ -6,7 +6,7 @@ from functools import partial
 import click
 
 from automorph_sdk.cli.options import Amount, json_option, profile_option
-from automorph_sdk.cli.output import note, print_data, print_json
+from automorph_sdk.cli.output import note, print_answer
 from automorph_sdk.cli.signals import on_stop_signal
 from automorph_sdk.client.profile import Profile
 from automorph_sdk.client.sandbox_launcher import (
@@ -26,7 +26,7 @@ _amount_argument = click.argument("amount", type=Amount(1))
 
 
 def _show(as_json: bool, **data: object) -> None:
-    (print_json if as_json else print_data)(data)
+    print_answer(data, as_json)
 
 
 def _own_key(profile: Profile) -> str:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from automorph_sdk.cli.gateway import TOKEN_VARIABLE
-from automorph_sdk.cli.options import ListingGroup, json_option, profile_option
+from automorph_sdk.cli.options import AMOUNT_PATTERN, ListingGroup, json_option, profile_option
 from automorph_sdk.cli.output import local_time, note, print_json, print_table
 from automorph_sdk.client.profile import Profile
 from automorph_sdk.guard.call import describe_amount
@@ -37,7 +37,7 @@ def _budgets(_context: object, _option: object, texts: tuple[str, ...]) -> list[
 
     budgets = []
     for text in texts:
-        if not (found := re.fullmatch(r"([0-9](?:_?[0-9]){0,76})(?: *: *(\w+))?", text.strip())):
+        if not (found := re.fullmatch(rf"({AMOUNT_PATTERN})(?: *: *(\w+))?", text.strip())):
             raise click.BadParameter("write whole base units, as in 50000 or 50000:bitcoin")
         budgets.append(Budget(unit=found[2] or "bitcoin", total=int(found[1])))
     return budgets

@@ -3,7 +3,7 @@
 import click
 
 from automorph_sdk.cli.options import json_option, profile_option
-from automorph_sdk.cli.output import print_data, print_json
+from automorph_sdk.cli.output import print_answer
 from automorph_sdk.client.profile import Profile
 
 
@@ -17,7 +17,7 @@ def print_agent(profile: Profile, as_json: bool) -> None:
         "serverPublicKey": identity.server_public_key,
         "profile": profile.name,
     }
-    (print_json if as_json else print_data)(facts)
+    print_answer(facts, as_json)
 
 
 @click.command("whoami")
