@@ -9,13 +9,13 @@ from pathlib import Path
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from automorph_sdk.client.loopback import listen, refuse_strangers, server_log
 from automorph_sdk.dashboard.access import Access
 from automorph_sdk.dashboard.api import SESSION_PATH, Api, reply
 from automorph_sdk.dashboard.views import Views, described
 from automorph_sdk.errors import AutomorphError, StoreError
 from automorph_sdk.guard import Guard
 from automorph_sdk.pubsub.notifier import Notifier
+from automorph_sdk.serving.loopback import listen, origin_of, refuse_strangers, server_log, serving
 
 _LARGEST_BODY = 2**16
 _STATUSES = {"not_found": 404, "no_job": 404, "not_pending": 409}
@@ -54,19 +54,17 @@ async def serve_dashboard(
     """
     views = await guard.store.call(Views, guard, policy_path)
     with listen(port, "dashboard") as listener:
-        access = Access(f"http://127.0.0.1:{listener.getsockname()[1]}/", on_new_link)
+        access = Access(f"{origin_of(listener)}/", on_new_link)
         api = Api(guard, views, access, name, notifier)
         runner = web.AppRunner(
             _application(api, access), access_log=None, logger=server_log, shutdown_timeout=0.1
         )
-        await runner.setup()
-        checking = asyncio.create_task(api.verdict.keep_checking())
-        try:
-            await web.SockSite(runner, listener).start()
-            yield access
-        finally:
-            checking.cancel()
-            await runner.cleanup()
+        async with serving(runner, listener):
+            checking = asyncio.create_task(api.verdict.keep_checking())
+            try:
+                yield access
+            finally:
+                checking.cancel()
 
 
 def _application(api: Api, access: Access) -> web.Application:

@@ -28,6 +28,7 @@ from automorph_sdk.errors import ConnectionFailedError, StoreError
 from automorph_sdk.sandbox.service import Service
 from automorph_sdk.sandbox.settings import Settings
 from automorph_sdk.sandbox.site import Site
+from automorph_sdk.serving.loopback import bind, serving
 
 #: Given an MCP address of its own, a companion is entered before the sandbox is announced and left
 #: before it stops. What it does at that address does not keep the sandbox from being idle.
@@ -53,7 +54,7 @@ async def serve(
         site = Site(service, stop)
         url = await stack.enter_async_context(_listening(site, _public_socket(settings)))
         if companion:
-            private_url = await stack.enter_async_context(_listening(Site(service, stop), _bind(0)))
+            private_url = await stack.enter_async_context(_listening(Site(service, stop), bind(0)))
             await stack.enter_async_context(companion(private_url))
         if directory:
             stack.enter_context(_announced(directory, url, service))
@@ -92,16 +93,12 @@ def _claimed(directory: Path) -> Iterator[None]:
         lock.release()
 
 
-def _bind(port: int) -> socket.socket:
-    return socket.create_server(("127.0.0.1", port), backlog=1024)
-
-
 def _public_socket(settings: Settings) -> socket.socket:
     if settings.port is None and settings.directory:
         with suppress(OSError, ValueError, OverflowError):
-            return _bind(int((settings.directory / "port").read_text()))
+            return bind(int((settings.directory / "port").read_text()))
     try:
-        return _bind(settings.port or 0)
+        return bind(settings.port or 0)
     except (OSError, OverflowError) as error:
         raise ConnectionFailedError(
             f"the sandbox cannot listen on port {settings.port or 0}: {error}",
@@ -113,17 +110,11 @@ def _public_socket(settings: Settings) -> socket.socket:
 @asynccontextmanager
 async def _listening(site: Site, listener: socket.socket) -> AsyncIterator[str]:
     runner = web.ServerRunner(web.Server(site.handle, access_log=None), shutdown_timeout=0.5)
-    # The exit stack keeps an error of the caller's out of the task group, which would wrap it.
-    sessions = AsyncExitStack()
-    try:
-        await sessions.enter_async_context(site.sessions.run())
-        await runner.setup()
-        await web.SockSite(runner, listener, backlog=1024).start()
-        yield f"http://127.0.0.1:{listener.getsockname()[1]}/api/mcp"
-    finally:
-        site.hang_up()
-        await runner.cleanup()
-        await sessions.aclose()
+    async with site.mcp.running(), serving(runner, listener) as origin:
+        try:
+            yield f"{origin}/api/mcp"
+        finally:
+            site.hang_up()
 
 
 @contextmanager

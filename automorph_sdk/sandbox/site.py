@@ -1,12 +1,10 @@
-"""The sandbox's HTTP routes. aiohttp serves them, at a fraction of the CPU that uvicorn's h11 takes."""
+"""The sandbox's HTTP routes."""
 
 import asyncio
-from collections.abc import MutableMapping
 from time import monotonic
 from typing import Any
 
 from aiohttp import web
-from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from mcp.server.transport_security import TransportSecurityMiddleware, TransportSecuritySettings
 from msgspec import DecodeError
 from msgspec.json import Decoder
@@ -16,44 +14,16 @@ from automorph_sdk.errors import AutomorphError
 from automorph_sdk.sandbox.actions import AnyAction, Stop
 from automorph_sdk.sandbox.service import Service
 from automorph_sdk.sandbox.subscriptions import serve_subscriber
+from automorph_sdk.serving.loopback import read_body
+from automorph_sdk.serving.mcp_http import McpEndpoint, asgi_scope
 from automorph_sdk.signing.jsontext import MAX_MESSAGE_BYTES
 
+# Unlike `refuse_strangers`, this admits a page on any loopback port, and wants JSON in every POST.
 _HOSTS = ["127.0.0.1:*", "localhost:*", "[::1]:*"]
 _LOOPBACK_ONLY = TransportSecurityMiddleware(
     TransportSecuritySettings(allowed_hosts=_HOSTS, allowed_origins=[f"http://{host}" for host in _HOSTS])
 )
 _ACTIONS = Decoder(AnyAction)
-
-
-def asgi_scope(request: web.BaseRequest) -> dict[str, Any]:
-    headers = [(name.lower(), value) for name, value in request.raw_headers]
-    return {
-        "type": "http",
-        "method": request.method,
-        "path": request.path,
-        "headers": headers,
-        "query_string": b"",
-    }
-
-
-async def answer_mcp(
-    sessions: StreamableHTTPSessionManager, scope: dict[str, Any], body: bytes
-) -> web.Response:
-    """Hand one request to the `mcp` package, which speaks ASGI."""
-    incoming: asyncio.Queue[dict[str, Any]] = asyncio.Queue()
-    incoming.put_nowait({"type": "http.request", "body": body})
-    sent: list[MutableMapping[str, Any]] = []
-
-    async def send(message: MutableMapping[str, Any]) -> None:
-        sent.append(message)
-
-    await sessions.handle_request(scope, incoming.get, send)
-    start, *parts = sent
-    return web.Response(
-        status=start["status"],
-        headers=[(name.decode(), value.decode()) for name, value in start["headers"]],
-        body=b"".join(part["body"] for part in parts),
-    )
 
 
 class Site:
@@ -62,9 +32,7 @@ class Site:
     def __init__(self, service: Service, stop: asyncio.Event) -> None:
         self._service = service
         self._stop = stop
-        self.sessions = StreamableHTTPSessionManager(
-            service.mcp, json_response=True, stateless=True, max_request_body_size=MAX_MESSAGE_BYTES
-        )
+        self.mcp = McpEndpoint(service.mcp)
         self._open: set[asyncio.Transport | None] = set()
         self._last_active = monotonic()
 
@@ -93,14 +61,9 @@ class Site:
             return await serve_subscriber(self._service, request)
         if request.path not in ("/api/mcp", "/api/sandbox"):
             raise web.HTTPNotFound(text="The sandbox serves /api/mcp, /api/ws and /api/sandbox.")
-        if (size := request.content_length or 0) > MAX_MESSAGE_BYTES:
-            raise web.HTTPRequestEntityTooLarge(MAX_MESSAGE_BYTES, size)
-        try:
-            body = await request.clone(client_max_size=MAX_MESSAGE_BYTES).read()
-        except ConnectionError:
-            raise web.HTTPBadRequest from None
+        body = await read_body(request, MAX_MESSAGE_BYTES)
         if request.path == "/api/mcp":
-            return await answer_mcp(self.sessions, scope, body)
+            return await self.mcp.answer(scope, body)
         return self._control(request, body)
 
     def _control(self, request: web.Request, body: bytes) -> web.Response:

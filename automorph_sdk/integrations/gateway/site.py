@@ -1,14 +1,12 @@
 """The gateway over HTTP: on loopback, for holders of a token."""
 
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import asynccontextmanager
 from typing import Any
 
 import msgspec
 from aiohttp import web
-from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 
-from automorph_sdk.client.loopback import listen, refuse_strangers, server_log
 from automorph_sdk.errors import (
     AutomorphError,
     InvalidArgumentsError,
@@ -21,7 +19,8 @@ from automorph_sdk.guard.grants import DEFAULT_SECONDS, MAX_TOKEN_LENGTH, Grant,
 from automorph_sdk.integrations.gateway.children import TOKEN_PATH
 from automorph_sdk.integrations.gateway.server import GRANT, Gateway
 from automorph_sdk.integrations.gateway.shortcut import answer_call
-from automorph_sdk.sandbox.site import answer_mcp, asgi_scope
+from automorph_sdk.serving.loopback import listen, read_body, refuse_strangers, server_log, serving
+from automorph_sdk.serving.mcp_http import McpEndpoint, asgi_scope
 from automorph_sdk.signing.jsontext import MAX_MESSAGE_BYTES
 
 MCP_PATH = "/mcp"
@@ -45,17 +44,9 @@ async def serve_http(gateway: Gateway, tokens: Tokens, port: int = 0) -> AsyncIt
         site.handle, logger=server_log, access_log=None, max_field_size=MAX_TOKEN_LENGTH + 100
     )
     runner = web.ServerRunner(server, shutdown_timeout=5)
-    # The exit stack keeps an error of the caller's out of the task group, which would wrap it.
-    stack = AsyncExitStack()
-    try:
-        stack.enter_context(listener)
-        await stack.enter_async_context(site.sessions.run())
-        await runner.setup()
-        stack.push_async_callback(runner.cleanup)
-        await web.SockSite(runner, listener, backlog=1024).start()
-        yield f"http://127.0.0.1:{listener.getsockname()[1]}{MCP_PATH}"
-    finally:
-        await stack.aclose()
+    with listener:
+        async with site.mcp.running(), serving(runner, listener) as origin:
+            yield origin + MCP_PATH
 
 
 class _Site:
@@ -63,10 +54,7 @@ class _Site:
         self._gateway = gateway
         self._tokens = tokens
         self._guard = gateway.toolset.guard
-        # No session outlives a request, so each one answers for its own token.
-        self.sessions = StreamableHTTPSessionManager(
-            gateway.mcp, json_response=True, stateless=True, max_request_body_size=MAX_MESSAGE_BYTES
-        )
+        self.mcp = McpEndpoint(gateway.mcp)
 
     async def handle(self, request: Any) -> web.StreamResponse:
         refuse_strangers(request)
@@ -89,11 +77,11 @@ class _Site:
         if request.method != "POST":
             raise web.HTTPMethodNotAllowed(request.method, ["POST"])
         if request.path == TOKEN_PATH:
-            return await self._issue_child(token, await _body(request, _MOST_TOKEN_REQUEST_BYTES))
-        body = await _body(request, MAX_MESSAGE_BYTES)
+            return await self._issue_child(token, await read_body(request, _MOST_TOKEN_REQUEST_BYTES))
+        body = await read_body(request, MAX_MESSAGE_BYTES)
         response = await answer_call(self._gateway, request, body, grant)
         if response is None:
-            response = await answer_mcp(self.sessions, asgi_scope(request) | {GRANT: grant}, body)
+            response = await self.mcp.answer(asgi_scope(request) | {GRANT: grant}, body)
         return response
 
     async def _verify(self, token: str) -> Grant:
@@ -112,15 +100,6 @@ class _Site:
         options["budgets"] = [Budget(**each) for each in child.budgets]
         token = await self._guard.store.call(self._tokens.issue, **options, parent=parent)
         return web.json_response({"token": token}, headers={"Cache-Control": "no-store"})
-
-
-async def _body(request: web.Request, limit: int) -> bytes:
-    if (size := request.content_length or 0) > limit:
-        raise web.HTTPRequestEntityTooLarge(limit, size)
-    try:
-        return await request.clone(client_max_size=limit).read()
-    except ConnectionError:
-        raise web.HTTPBadRequest from None
 
 
 def _refusal(error: AutomorphError) -> web.Response:

@@ -1,0 +1,1 @@
+"""What the sandbox, the gateway and the dashboard share as servers."""
