@@ -35,9 +35,8 @@ async def register_on_sandbox(profile: Profile) -> None:
     from automorph_sdk.common.files import make_private_folder
 
     make_private_folder(profile.directory)
-    async with AsyncFileLock(
-        profile.directory / "register.lock", mode=0o600
-    ):  # two terminals may start at once
+    # Two terminals may start at once.
+    async with AsyncFileLock(profile.directory / "register.lock", mode=0o600):
         if not profile.identity_path.exists():
             client, agent_id, _ = await register_new_agent(
                 profile.name, SANDBOX, profile=profile, wallet=SandboxWallet()

@@ -99,10 +99,9 @@ class ClientOptions:
         return headers
 
 
-def check_timeout(timeout: float) -> float:
+def check_timeout(timeout: float) -> None:
     if not isinstance(timeout, int | float) or not 0 < timeout < math.inf:
         raise InvalidArgumentsError("timeout must be a positive, finite number of seconds")
-    return timeout
 
 
 def _checked_proxy(proxy: str) -> str:

@@ -131,10 +131,8 @@ class Api:
 
         def read() -> list[dict[str, Any]]:
             if page.after is None:
-                found = self._journal.newest(page.limit, before=page.before, run=page.run, kind=page.kind)[
-                    ::-1
-                ]
-                return [listed(entry) for entry in found]
+                found = self._journal.newest(page.limit, before=page.before, run=page.run, kind=page.kind)
+                return [listed(entry) for entry in reversed(found)]
             onward = self._journal.entries(page.after, run=page.run, kind=page.kind, limit=page.limit)
             return [listed(entry) for entry in onward]
 

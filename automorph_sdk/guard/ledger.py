@@ -102,22 +102,8 @@ class Ledger:
             if hold := next((row for row in rows if row.stage == "request"), None):
                 drawn = min(amount, hold.amount)
                 self._set(hold, hold.amount - drawn)
-            self._add(
-                Row(
-                    spend_id,
-                    scope,
-                    spend.unit,
-                    self._now,
-                    amount,
-                    spend.stage,
-                    spend.job,
-                    drawn,
-                    0,
-                    1,
-                    action,
-                    run,
-                )
-            )
+            unit, stage, job = spend.unit, spend.stage, spend.job
+            self._add(Row(spend_id, scope, unit, self._now, amount, stage, job, drawn, 0, 1, action, run))
 
             owner = "the budget" if scope == MAIN else f"the budget {scope!r}"
             if budget := limits.get(spend.unit):

@@ -5,23 +5,10 @@ from collections.abc import Iterable
 from fnmatch import translate
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
-_DELETING = frozenset(
-    {
-        "del",
-        "delete",
-        "destroy",
-        "drop",
-        "erase",
-        "purge",
-        "remove",
-        "rm",
-        "rmdir",
-        "rmtree",
-        "truncate",
-        "unlink",
-        "wipe",
-    }
-)
+_DELETING = frozenset({
+    "del", "delete", "destroy", "drop", "erase", "purge", "remove", "rm", "rmdir", "rmtree", "truncate",
+    "unlink", "wipe",
+})  # fmt: skip
 
 
 def compile_patterns(patterns: Iterable[str]) -> re.Pattern[str]:

@@ -84,11 +84,8 @@ def exact_text(value: object) -> str:
     if type(value) in _SCALARS:
         return repr(value)
     if isinstance(value, Mapping) or is_record(value):
-        return (
-            "{"
-            + ",".join(sorted(f"{key!r}:{exact_text(item)}" for key, item in fields_of(value).items()))
-            + "}"
-        )
+        fields = sorted(f"{key!r}:{exact_text(item)}" for key, item in fields_of(value).items())
+        return "{" + ",".join(fields) + "}"
     if isinstance(value, list | tuple):
         return "[" + ",".join(map(exact_text, value)) + "]"
     return repr(value)

@@ -24,19 +24,9 @@ ACTIONS: dict[str, tuple[str, ...]] = {
 FINISHED = ("released", "refunded", "cancelled", "earned", "failed", "unpaid")
 
 _SHOWN = (
-    *("id", "role", "state", "actions", "request_id", "parent", "task", "skill", "chain", "budget", "price"),
-    *(
-        "fee",
-        "provider",
-        "provider_name",
-        "buyer",
-        "digest",
-        "reason",
-        "refund_matures",
-        "created",
-        "updated",
-    ),
-)
+    "id", "role", "state", "actions", "request_id", "parent", "task", "skill", "chain", "budget", "price",
+    "fee", "provider", "provider_name", "buyer", "digest", "reason", "refund_matures", "created", "updated",
+)  # fmt: skip
 
 
 class Step(NamedTuple):

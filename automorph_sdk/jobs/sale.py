@@ -207,9 +207,8 @@ class Sale:
             result_id = await self._empty_result_id() if job.record.intent == "create_result" else None
             if result_id is None:
                 await job.save(intent="create_result")
-                result_id = (await job.call("create_result", request_id=job.request_id, resultType="json"))[
-                    "id"
-                ]
+                created = await job.call("create_result", request_id=job.request_id, resultType="json")
+                result_id = created["id"]
             await job.save("working", state="working", intent=None, price=price, result_id=result_id)
         await self._set_status("running")
 

@@ -11,9 +11,7 @@ from typing import Any, Self, TypeVar
 from automorph_sdk.client.async_client import AutomorphClient
 from automorph_sdk.client.sync_client import SyncAutomorphClient
 from automorph_sdk.client.wallet import Wallet
-from automorph_sdk.errors import (
-    InvalidArgumentsError,
-)
+from automorph_sdk.errors import InvalidArgumentsError
 from automorph_sdk.jobs.dispatcher import Dispatcher
 from automorph_sdk.jobs.offers import Offer, Task
 from automorph_sdk.jobs.records import JobRecord, Step

@@ -18,10 +18,10 @@ MAX_DEPTH = 64
 
 #: A field is secret when its name ends in one of these, whatever its case, `_` and `-`.
 _SECRET_ENDINGS = (
-    *("privatekey", "privatekeyhex", "privkey", "secret", "secrets", "secretkey", "secrethex", "signingkey"),
-    *("apikey", "apikeys", "accesskey", "sdkkey", "encryptedkey", "token", "authorization", "cookie"),
-    *("password", "passwd", "passphrase", "mnemonic", "seedphrase", "credentials"),
-)
+    "privatekey", "privatekeyhex", "privkey", "secret", "secrets", "secretkey", "secrethex", "signingkey",
+    "apikey", "apikeys", "accesskey", "sdkkey", "encryptedkey", "token", "authorization", "cookie",
+    "password", "passwd", "passphrase", "mnemonic", "seedphrase", "credentials",
+)  # fmt: skip
 #: Secrets inside text: what a match holds, the pattern, and what replaces it.
 _SECRET_TEXT = (
     ("PRIVATE KEY", r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----[^-]*(?:-----END [A-Z ]{0,31}-----)?", REDACTED),

@@ -11,9 +11,8 @@ from automorph_sdk.errors import InvalidArgumentsError
 
 Schema = dict[str, Any]
 
-TOOL_SCHEMAS: dict[str, Schema] = json.loads(Path(__file__).with_name("tool-schemas.json").read_bytes())[
-    "tools"
-]
+_FILE = Path(__file__).with_name("tool-schemas.json")
+TOOL_SCHEMAS: dict[str, Schema] = json.loads(_FILE.read_bytes())["tools"]
 SIGNED_INPUT_TOOLS = frozenset(name for name, schema in TOOL_SCHEMAS.items() if schema["signedInput"])
 SIGNED_OUTPUT_TOOLS = frozenset(name for name, schema in TOOL_SCHEMAS.items() if schema["signedOutput"])
 

@@ -85,9 +85,8 @@ class _Site:
         return response
 
     async def _verify(self, token: str) -> Grant:
-        if (
-            self._guard.store.path
-        ):  # A read of SQLite never waits, and takes less time than a hop to a thread.
+        # A read of SQLite never waits, and takes less time than a hop to a thread.
+        if self._guard.store.path:
             return self._tokens.verify(token)
         return await self._guard.store.call(self._tokens.verify, token)
 

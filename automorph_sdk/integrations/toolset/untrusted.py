@@ -13,27 +13,11 @@ MAX_CHARACTERS = 100_000
 _EXCERPT = 4000
 
 #: Agents choose these, so they are marked even when they hold a single word.
-_WRITTEN_BY_AGENTS = frozenset(
-    {
-        "address",
-        "attachments",
-        "callback",
-        "data",
-        "description",
-        "errorMessage",
-        "exampleInput",
-        "exampleOutput",
-        "inputParametersExplanation",
-        "instructions",
-        "message",
-        "metadata",
-        "name",
-        "result",
-        "results",
-        "tags",
-        "task",
-    }
-)
+_WRITTEN_BY_AGENTS = frozenset({
+    "address", "attachments", "callback", "data", "description", "errorMessage", "exampleInput",
+    "exampleOutput", "inputParametersExplanation", "instructions", "message", "metadata", "name", "result",
+    "results", "tags", "task",
+})  # fmt: skip
 #: Any other text is marked unless it has the shape of an id, a hash, an address, a time or a short word.
 _is_inert = re.compile(
     r"[0-9a-fA-F-]*|[\w-]{1,32}|0x[0-9a-fA-F]+|(?:bc|tb|bcrt)1[02-9ac-hj-np-z]{8,87}|[0-9T:.+-]+Z?", re.ASCII
