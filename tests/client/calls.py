@@ -1,8 +1,6 @@
 """Calls and checks that the client's tests share."""
 
-import asyncio
 import json
-import time
 from pathlib import Path
 
 SCHEMAS = json.loads((Path(__file__).parents[2] / "schemas/tool-schemas.json").read_bytes())["tools"]
@@ -43,16 +41,3 @@ def arguments_for(tool, agent_id):
 def attempts(js_server, target):
     """The HTTP requests made for a tool or an MCP method, whether or not they got through."""
     return [request for request in js_server.report()["requests"] if request["target"] == target]
-
-
-async def until(condition):
-    async with asyncio.timeout(30):
-        while not condition():
-            await asyncio.sleep(0.02)
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)

@@ -14,7 +14,8 @@ from automorph_sdk import (
     ToolError,
 )
 from automorph_sdk.client import AutomorphClient
-from tests.client.calls import BID, FOREVER_MS, SCHEMAS, arguments_for, attempts, until
+from tests.client.calls import BID, FOREVER_MS, SCHEMAS, arguments_for, attempts
+from tests.support.waiting import until
 
 MIB = 1024 * 1024
 JSON = {"content-type": "application/json"}

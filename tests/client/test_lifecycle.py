@@ -7,7 +7,8 @@ import pytest
 
 from automorph_sdk import ConnectionFailedError, OutcomeUnknownError
 from automorph_sdk.client import AutomorphClient
-from tests.client.calls import BID, FOREVER_MS, until
+from tests.client.calls import BID, FOREVER_MS
+from tests.support.waiting import until
 
 
 async def stuck(js_server, client, tool, arguments=None):

@@ -12,7 +12,8 @@ import pytest
 from automorph_sdk import ConnectionFailedError
 from automorph_sdk.client import AutomorphClient
 from automorph_sdk.client.transport.stdio import StdioSession
-from tests.client.calls import BID, until, wait_until
+from tests.client.calls import BID
+from tests.support.waiting import until, wait_until
 
 
 def in_shell(script, *arguments):

@@ -8,7 +8,8 @@ import pytest
 
 from automorph_sdk import ConnectionFailedError, InvalidBlobError, OutcomeUnknownError
 from automorph_sdk.client import SyncAutomorphClient
-from tests.client.calls import BID, FOREVER_MS, wait_until
+from tests.client.calls import BID, FOREVER_MS
+from tests.support.waiting import wait_until
 
 
 def test_it_has_the_same_pipeline(js_server, any_address, identity):

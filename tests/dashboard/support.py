@@ -1,6 +1,5 @@
 """What the dashboard's tests share."""
 
-import asyncio
 import sqlite3
 from contextlib import closing
 
@@ -41,10 +40,3 @@ def tamper(guard, old, new):
     with closing(sqlite3.connect(guard.store.path)) as database, database:
         edit = "UPDATE journal SET line = CAST(replace(CAST(line AS TEXT), ?, ?) AS BLOB)"
         database.execute(edit, (old, new))
-
-
-async def until(condition):
-    async with asyncio.timeout(60):
-        while not (value := condition()):
-            await asyncio.sleep(0.02)
-    return value

@@ -8,8 +8,9 @@ from subprocess import PIPE
 import aiohttp
 
 from automorph_sdk.pubsub import verify_notification
-from tests.dashboard.support import SECRET, ask, until
+from tests.dashboard.support import SECRET, ask
 from tests.support.cli import AUTOMORPH, automorph
+from tests.support.waiting import until
 
 
 async def test_it_serves_notifies_and_stops_though_the_policy_is_broken(guard, profile, receiver):

@@ -17,8 +17,9 @@ from automorph_sdk.errors import InvalidArgumentsError, InvalidBlobError
 from automorph_sdk.guard import Guard, Policy
 from automorph_sdk.pubsub import Notification, Notifier, verify_notification
 from automorph_sdk.pubsub.notifications import sign_notification, target_uri
-from tests.dashboard.support import POLICY, SECRET, ask, until
+from tests.dashboard.support import POLICY, SECRET, ask
 from tests.support.stores import store_url  # noqa: F401
+from tests.support.waiting import until
 
 URL = "https://hooks.invalid/automorph?team=7"
 ALERT = Notification("id", "alert", "2027-01-01T00:00:00Z", None, {"action": "pay"})

@@ -26,14 +26,6 @@ def spent(guard, unit="bitcoin"):
     return {line.unit: line.spent_total for line in guard.budgets.status()}.get(unit, 0)
 
 
-def until(condition):
-    deadline = time.monotonic() + 60
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.005)
-    return value
-
-
 def in_other_process(store, work):
     """Run `work(guard)` in a process of its own, on a guard with no policy."""
 

@@ -5,7 +5,8 @@ import pytest
 from automorph_sdk.errors import ApprovalDeniedError, HaltedError, InvalidArgumentsError, PolicyBlockError
 from automorph_sdk.guard import ApprovalPendingError, Policy
 from automorph_sdk.tools import TOOLS
-from tests.guard.helpers import allow_all, in_other_process, payer, spent, until
+from tests.guard.helpers import allow_all, in_other_process, payer, spent
+from tests.support.waiting import wait_until
 
 REVIEW = Policy(review="*", approval_timeout=60, budget={"unit": "bitcoin", "total": 10_000})
 
@@ -20,9 +21,9 @@ def test_an_approval_is_good_once_for_those_arguments(guards, store_url, backgro
     guard, sent = guards(REVIEW, store_url), []
     pay = payer(guard, sent)
     first = background(pay, 500, "A")
-    until(guard.approvals.pending)
+    wait_until(guard.approvals.pending)
     others = [background(pay, *arguments) for arguments in ((500, "A"), (501, "A"), (500, "B"))]
-    request, *rest = until(lambda: len(found := guard.approvals.pending()) == 4 and found)
+    request, *rest = wait_until(lambda: len(found := guard.approvals.pending()) == 4 and found)
     assert (request.action, request.arguments, request.spend["amount"]) == (
         "pay",
         {"amount": 500, "bid": "A"},
@@ -83,7 +84,7 @@ def test_racing_calls_use_one_approval_once(guards, store_url, background):
 def test_halt_while_a_call_awaits_approval(guards, store_url, background):
     guard, sent = guards(REVIEW, store_url), []
     waiting = background(payer(guard, sent), 500)
-    [request] = until(guard.approvals.pending)
+    [request] = wait_until(guard.approvals.pending)
 
     def halt_then_approve(other):
         with other.store.transaction():  # One commit, so that the call cannot withdraw in between.
@@ -131,7 +132,7 @@ def test_nobody_is_asked_about_a_call_that_the_budget_refuses(guards):
 def test_arguments_that_change_during_the_wait_are_refused(guards, background):
     guard, order = guards(REVIEW), {"to": ["bob"]}
     waiting = background(guard.admit, "send", {"order": order})
-    [request] = until(guard.approvals.pending)
+    [request] = wait_until(guard.approvals.pending)
     order["to"].append("eve")
     guard.approvals.approve(request.id)
     assert waiting.exception().code == "call_changed"
@@ -141,7 +142,7 @@ def test_arguments_that_change_during_the_wait_are_refused(guards, background):
 def test_a_published_policy_reaches_a_waiting_call(guards, background, mode):
     guard = guards(REVIEW)
     waiting = background(guard.admit, "act")
-    until(guard.approvals.pending)
+    wait_until(guard.approvals.pending)
     guard.publish(Policy(unknown=mode))
     assert isinstance(waiting.exception(), PolicyBlockError) == (mode == "block")
     assert guard.approvals.pending() == []

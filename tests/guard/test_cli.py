@@ -10,7 +10,8 @@ from automorph_sdk.client.profile import Profile
 from automorph_sdk.errors import HaltedError, InvalidArgumentsError
 from automorph_sdk.guard import ApprovalPendingError, Policy
 from automorph_sdk.tools import TOOLS
-from tests.guard.helpers import payer, until
+from tests.guard.helpers import payer
+from tests.support.waiting import wait_until
 
 
 def run(*words, code=0):
@@ -48,7 +49,7 @@ def test_approvals(guards, background):
     guard = guards(Policy(approval_timeout=60), Profile().store)
     assert "No call waits" in run("approvals")
     waiting = background(payer(guard, []), 10**20, "\x1b[2Jbid")
-    [request] = until(lambda: run("approvals", "--json"))
+    [request] = wait_until(lambda: run("approvals", "--json"))
     for shown in (run("approvals"), run("approvals", "show", request["id"])):
         assert "100,000,000,000,000,000,000 sats" in shown
         assert "\x1b" not in shown

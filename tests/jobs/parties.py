@@ -17,7 +17,8 @@ from automorph_sdk.journal import Transaction
 from automorph_sdk.sandbox import SandboxControls
 from automorph_sdk.sandbox.server import serve
 from automorph_sdk.sandbox.settings import Settings
-from tests.jobs.support import PRICE, shout, until
+from tests.jobs.support import PRICE, shout
+from tests.support.waiting import until
 
 # Children are forked from a process that has done the imports, and that has no threads.
 processes = multiprocessing.get_context("forkserver")

@@ -1,6 +1,5 @@
 """Agents, sellers and checks that the job tests share."""
 
-import asyncio
 from contextlib import AsyncExitStack
 
 from automorph_sdk.client import AutomorphClient, register_new_agent
@@ -11,16 +10,6 @@ RICHES = 100_000_000
 PRICE = 10_000
 FEE = 1000
 PAYOUT = PRICE - 250 - 150
-
-
-async def until(condition, seconds=60):
-    """Return the first true value of a function, sync or async."""
-    async with asyncio.timeout(seconds):
-        while True:
-            value = condition()
-            if value := (await value if asyncio.iscoroutine(value) else value):
-                return value
-            await asyncio.sleep(0.02)
 
 
 async def shout(task):

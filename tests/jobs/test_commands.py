@@ -20,8 +20,9 @@ from automorph_sdk.client.sandbox_launcher import stop_sandbox
 from automorph_sdk.jobs import Job, hire
 from automorph_sdk.jobs.program import Program
 from automorph_sdk.sandbox import Sandbox, SandboxControls
-from tests.jobs.support import FEE, PAYOUT, PRICE, RICHES, PlainWallet, accept, until
+from tests.jobs.support import FEE, PAYOUT, PRICE, RICHES, PlainWallet, accept
 from tests.support.cli import AUTOMORPH, automorph, automorph_json
+from tests.support.waiting import until
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 HIRE = ("hire", "a task", "--budget", "50000", "--window", "0")

@@ -15,7 +15,8 @@ from automorph_sdk.tools import TOOLS
 from tests.jobs import parties
 from tests.jobs.parties import Flow, Party, buy, kill, selling, start, start_and_hear
 from tests.jobs.proxy import Proxy
-from tests.jobs.support import FEE, PRICE, World, results, until
+from tests.jobs.support import FEE, PRICE, World, results
+from tests.support.waiting import until
 
 pytestmark = pytest.mark.timeout(600)
 

@@ -21,8 +21,8 @@ from tests.jobs.support import (
     call,
     post_result,
     steps,
-    until,
 )
+from tests.support.waiting import until
 
 
 async def test_a_checked_result_is_paid_for_and_rated(world, buyer):

@@ -8,7 +8,8 @@ from automorph_sdk import JobError
 from automorph_sdk.jobs import Job, hire, workplace
 from automorph_sdk.sandbox.market import Market
 from automorph_sdk.sandbox.tools import bids, requests
-from tests.jobs.support import FEE, PAYOUT, PRICE, accept, bid_and_choose, call, spent, states, until
+from tests.jobs.support import FEE, PAYOUT, PRICE, accept, bid_and_choose, call, spent, states
+from tests.support.waiting import until
 
 
 @pytest.fixture

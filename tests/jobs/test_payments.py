@@ -33,18 +33,8 @@ from automorph_sdk.jobs import (
 from automorph_sdk.jobs.records import JobRecord, Step
 from automorph_sdk.sandbox import Sandbox
 from tests.jobs.proxy import Proxy
-from tests.jobs.support import (
-    FEE,
-    PAYOUT,
-    PRICE,
-    RICHES,
-    PlainWallet,
-    accept,
-    bid_and_choose,
-    call,
-    spent,
-    until,
-)
+from tests.jobs.support import FEE, PAYOUT, PRICE, RICHES, PlainWallet, accept, bid_and_choose, call, spent
+from tests.support.waiting import until
 
 
 class FlakyWallet(PlainWallet):

@@ -10,7 +10,8 @@ from automorph_sdk import InvalidArgumentsError, JobError
 from automorph_sdk.jobs import Job, Seller, hire, house_sellers, text_work
 from automorph_sdk.sandbox import Sandbox
 from tests.jobs.proxy import Proxy
-from tests.jobs.support import FEE, PAYOUT, PRICE, accept, call, post_result, results, shout, states, until
+from tests.jobs.support import FEE, PAYOUT, PRICE, accept, call, post_result, results, shout, states
+from tests.support.waiting import until
 
 
 async def chosen(buyer, text="a task", **terms):

@@ -3,7 +3,6 @@ import json
 import subprocess
 import sys
 import textwrap
-import time
 from hashlib import sha256
 
 
@@ -40,10 +39,3 @@ def run_python(code, *arguments):
     result = subprocess.run(command, capture_output=True, text=True, timeout=150)
     assert result.returncode == 0, result.stderr
     return result
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)

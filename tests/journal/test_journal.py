@@ -8,8 +8,9 @@ import pytest
 
 from automorph_sdk.errors import InvalidArgumentsError, StoreError
 from automorph_sdk.journal import Journal, backlog, verify_export
-from tests.journal.support import as_file, export_lines, fill, wait_until
+from tests.journal.support import as_file, export_lines, fill
 from tests.support.stores import postgres_server
+from tests.support.waiting import wait_until
 
 
 def kinds(journal):

@@ -13,6 +13,7 @@ from automorph_sdk import derive_shared_secret, generate_key_pair, sign_blob, ve
 from automorph_sdk.client import Identity
 from automorph_sdk.client.background import BackgroundLoop
 from automorph_sdk.pubsub import PubSubConfig, connect_pubsub
+from tests.support.waiting import wait_until
 
 SERVER, AGENT = generate_key_pair(), generate_key_pair()
 IDENTITY = Identity(AGENT["privateKey"], "agent-1", SERVER["publicKey"])
@@ -33,13 +34,6 @@ def blob(number=0, kind="request-for-bid", *, secret=SECRET, age=0, **fields):
 
 def frame(signed_blob):
     return json.dumps({"type": "event", "signed_blob": signed_blob})
-
-
-def wait_for(condition, seconds=30):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.005)
 
 
 class EventServer:
@@ -83,7 +77,7 @@ class EventServer:
             self.subscribers.remove(socket)
 
     def start_sending(self, messages, *, then_close=False):
-        wait_for(lambda: self.subscribers)
+        wait_until(lambda: self.subscribers)
         socket = self.subscribers[-1]
 
         async def send_all():
@@ -136,7 +130,7 @@ class Listener:
         return [error.code for error in self.errors]
 
     def wait_connected(self, times=1):
-        wait_for(lambda: self.statuses.count("connected") >= times)
+        wait_until(lambda: self.statuses.count("connected") >= times)
         return self
 
 

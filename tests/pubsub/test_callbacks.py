@@ -9,7 +9,8 @@ import pytest
 
 from automorph_sdk import InvalidArgumentsError, PubSubConfig, ServerKeyError, connect_pubsub
 from automorph_sdk.pubsub import EVENT_TYPES
-from tests.pubsub.support import AGENT, IDENTITY, blob, frame, wait_for
+from tests.pubsub.support import AGENT, IDENTITY, blob, frame
+from tests.support.waiting import wait_until
 
 
 def test_each_type_reaches_its_callback_and_all_reach_on_payload(server, listen):
@@ -20,7 +21,7 @@ def test_each_type_reaches_its_callback_and_all_reach_on_payload(server, listen)
     }
     listener = listen(server.url, **callbacks)
     server.send(*(blob(n, kind) for n, kind in enumerate([*EVENT_TYPES, "payload"])))
-    wait_for(lambda: len(listener.events) == 10)
+    wait_until(lambda: len(listener.events) == 10)
     assert typed == [(kind, f"r{n}") for n, kind in enumerate(EVENT_TYPES)]
     last = json.loads(json.dumps(listener.events[-1]))
     assert last.keys() == {"agent_id", "ts", "payloadType", "agentId", "body"}
@@ -33,7 +34,7 @@ def test_a_handler_that_blocks_for_three_seconds_loses_nothing(serve, listen):
     server = serve(ping_interval=0.2, ping_timeout=2)
     listener = listen(server.url, on_request_for_bid=lambda p: p.request_id == "r0" and time.sleep(3))
     server.send(*map(blob, range(100)))
-    wait_for(lambda: len(listener.events) == 100)
+    wait_until(lambda: len(listener.events) == 100)
     assert listener.ids == [f"r{n}" for n in range(100)]
     assert listener.statuses == ["connecting", "connected"]
 
@@ -51,7 +52,7 @@ async def test_failing_handlers_are_reported_and_stop_nothing(server, listen, in
 
     listener = start() if in_loop else await asyncio.to_thread(start)
     await asyncio.to_thread(server.send, blob(0, "bid"), blob(1, "system"), blob(2, "bid-status"), blob(3))
-    await asyncio.to_thread(wait_for, lambda: len(listener.events) == 4)
+    await asyncio.to_thread(wait_until, lambda: len(listener.events) == 4)
     assert [type(error) for error in listener.errors[:2]] == [ZeroDivisionError, KeyError]
     assert listener.errors[2].code == "cancelled"
 
@@ -59,10 +60,10 @@ async def test_failing_handlers_are_reported_and_stop_nothing(server, listen, in
 def test_errors_are_logged_when_on_error_is_missing_or_fails(server, listen, caplog):
     listen(server.url, on_error=None)
     server.send(blob(secret=b"forged"))
-    wait_for(lambda: "HMAC does not match" in caplog.text)
+    wait_until(lambda: "HMAC does not match" in caplog.text)
     listen(server.url, on_error=lambda error: 1 / 0).wait_connected()
     server.send(blob(secret=b"forged"))
-    wait_for(lambda: "ZeroDivisionError" in caplog.text)
+    wait_until(lambda: "ZeroDivisionError" in caplog.text)
 
 
 async def test_callbacks_run_on_the_callers_loop(server, listen):

@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from tests.pubsub.support import wait_for
+from tests.support.waiting import wait_until
 
 
 def request(name, **fields):
@@ -30,7 +30,7 @@ def market(js_server, listen):
         listed = {"count": count or len(requests), "requests": requests}
         js_server.fault("answer", "search_requests", times=-1, plain=listed)
         js_server.control("drop-sockets")
-        wait_for(lambda: listener.gaps)
+        wait_until(lambda: listener.gaps)
         return listener
 
     return reconnect
@@ -39,7 +39,7 @@ def market(js_server, listen):
 def test_a_live_event_does_not_repeat_one_that_was_caught_up(js_server, market):
     listener = market(request("request-0"))
     js_server.send_events(2)
-    wait_for(lambda: "request-1" in listener.ids)
+    wait_until(lambda: "request-1" in listener.ids)
     assert [(event.request_id, event.caught_up) for event in listener.events] == [
         ("request-0", True),
         ("request-1", False),
@@ -63,7 +63,7 @@ def test_a_capped_list_is_reported(market):
 def test_a_passing_failure_is_told_and_polled_again(js_server, market):
     js_server.fault("status", "search_requests", status=503, headers={"Retry-After": "0"}, times=4)
     listener = market(request("late"))
-    wait_for(lambda: len(listener.gaps) == 2)
+    wait_until(lambda: len(listener.gaps) == 2)
     assert [(gap.recovered, gap.problem and gap.problem.status) for gap in listener.gaps] == [
         (0, 503),
         (1, None),
@@ -77,8 +77,8 @@ def test_with_nowhere_to_poll_the_caller_is_told_and_events_go_on(js_server, lis
         js_server.ws_url, js_server.new_identity(), catch_up=True, mcp_url=nowhere
     ).wait_connected()
     js_server.control("drop-sockets")
-    wait_for(lambda: listener.gaps)
+    wait_until(lambda: listener.gaps)
     js_server.send_events()
-    wait_for(lambda: listener.events)
+    wait_until(lambda: listener.events)
     assert listener.codes == ["connection_lost", "catch_up_failed"]
     assert listener.gaps[0].problem.status == 404

@@ -27,8 +27,8 @@ from automorph_sdk.pubsub import (
     wire,
 )
 from automorph_sdk.sandbox import Sandbox
-from tests.pubsub.support import wait_for
 from tests.support.cli import AUTOMORPH, automorph_json
+from tests.support.waiting import wait_until
 
 
 class Link:
@@ -146,7 +146,7 @@ def offline(link, listeners, work):
     link.cut()
     outcome = work()
     link.up = True
-    wait_for(lambda: all(len(one.gaps) > count for one, count in zip(listeners, counts, strict=True)))
+    wait_until(lambda: all(len(one.gaps) > count for one, count in zip(listeners, counts, strict=True)))
     return outcome
 
 
@@ -159,11 +159,11 @@ def test_a_request_posted_while_offline_is_seen_once(register, link, follow, mon
     time.sleep(0.3)  # the server's clock is known only to within a round trip
     listener = follow(seller)
     live = post(buyer)["id"]
-    wait_for(lambda: listener.events)
+    wait_until(lambda: listener.events)
     missed = offline(link, [listener], lambda: [post(buyer)["id"], post(buyer, tags=["another-trade"])])[0]
     offline(link, [listener], lambda: None)
     last = post(buyer)["id"]
-    wait_for(lambda: last in listener.ids)
+    wait_until(lambda: last in listener.ids)
     assert listener.ids == [live, missed, last]
     assert [event.caught_up for event in listener.events] == [False, True, False]
     assert [(gap.recovered, gap.problem) for gap in listener.gaps] == [(1, None), (0, None)]
@@ -180,7 +180,7 @@ def test_each_step_of_a_job_is_told_once(sandbox, register, link, follow, missed
             expected.append(offline(link, listeners, lambda: next(steps)))
         else:
             expected.append(next(steps))
-            wait_for(lambda: len(events) >= len(expected))
+            wait_until(lambda: len(events) >= len(expected))
             offline(link, listeners, lambda: None)
     assert [(event.type, event.caught_up) for event in events] == [(kind, missed) for kind in expected]
     assert len({event.request_id for event in events}) == 1
@@ -233,7 +233,7 @@ def test_all_nine_types_arrive_by_webhook(sandbox, register):
         threading.Thread(target=http.serve_forever, args=[0.01], daemon=True).start()
         list(job_steps(sandbox, hooked("buyer"), hooked("seller")))
         sandbox.announce("Hello")
-        wait_for(lambda: {event.type for event in events} == set(EVENT_TYPES))
+        wait_until(lambda: {event.type for event in events} == set(EVENT_TYPES))
         http.shutdown()
 
 

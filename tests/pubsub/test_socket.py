@@ -11,7 +11,8 @@ from hypothesis import given, strategies as st
 from automorph_sdk import ServerKeyError, create_signed_input, verify_blob
 from automorph_sdk.pubsub import backlog, recent, subscription, wire
 from automorph_sdk.pubsub.addresses import mcp_url, socket_url
-from tests.pubsub.support import AGENT, SECRET, blob, frame, json_values, wait_for
+from tests.pubsub.support import AGENT, SECRET, blob, frame, json_values
+from tests.support.waiting import wait_until
 
 
 def test_untrusted_events_go_to_on_error_and_never_to_a_handler(server, listen):
@@ -20,7 +21,7 @@ def test_untrusted_events_go_to_on_error_and_never_to_a_handler(server, listen):
     server.send(
         blob(secret=b"x"), blob(age=301), blob(age=-400), blob(agent_id="other"), answer, None, blob(9)
     )
-    wait_for(lambda: listener.events)
+    wait_until(lambda: listener.events)
     assert listener.ids == ["r9"]
     assert listener.codes == ["forged", "stale", "stale", "wrong_agent", "malformed", "malformed"]
 
@@ -34,14 +35,14 @@ def test_events_that_share_a_mac_both_arrive_and_an_exact_repeat_does_not(server
     server.drop()
     listener.wait_connected(2)
     server.send(second, blob(3))
-    wait_for(lambda: "r3" in listener.ids)
+    wait_until(lambda: "r3" in listener.ids)
     assert listener.ids == ["r1", "r2", "r3"]
 
 
 def test_a_server_that_closes_at_once_gets_growing_delays(server, listen):
     server.stays_open = False
     listener = listen(server.url, reconnect_delay=0.04)
-    wait_for(lambda: len(server.arrivals) >= 6)
+    wait_until(lambda: len(server.arrivals) >= 6)
     delays = [later - earlier for earlier, later in pairwise(server.arrivals[:6])]
     assert all(delay >= 0.6 * 0.04 * 2**n for n, delay in enumerate(delays))
     assert set(listener.statuses) == {"connecting", "disconnected"}
@@ -51,7 +52,7 @@ def test_a_server_that_closes_at_once_gets_growing_delays(server, listen):
 def test_connected_means_confirmed(server, listen):
     server.confirmation = None
     listener = listen(server.url, timeout=0.2)
-    wait_for(lambda: server.frames and "timeout" in listener.codes)
+    wait_until(lambda: server.frames and "timeout" in listener.codes)
     assert "connected" not in listener.statuses
 
 
@@ -69,7 +70,7 @@ def test_a_pin_stands_in_for_a_missing_hello(server, listen, monkeypatch):
     server.hello = None
     listener = listen(server.url)
     server.send(blob())
-    wait_for(lambda: listener.ids == ["r0"])
+    wait_until(lambda: listener.ids == ["r0"])
 
 
 def test_the_secret_is_derived_once_for_a_connection(server, listen, monkeypatch):
@@ -77,14 +78,14 @@ def test_the_secret_is_derived_once_for_a_connection(server, listen, monkeypatch
     monkeypatch.setattr(subscription, "derive_shared_secret", lambda *keys: derived.append(1) or SECRET)
     listener = listen(server.url)
     server.send(*map(blob, range(5)))
-    wait_for(lambda: len(listener.events) == 5)
+    wait_until(lambda: len(listener.events) == 5)
     assert derived == [1]
 
 
 def test_a_silent_server_is_dropped_and_the_gap_is_told(server, listen):
     server.answers_pings = False
     listener = listen(server.url, ping_interval=0.05)
-    wait_for(lambda: listener.gaps)
+    wait_until(lambda: listener.gaps)
     assert "no answer to a ping" in str(listener.errors[0])
     assert listener.statuses[:5] == ["connecting", "connected", "disconnected", "connecting", "connected"]
     assert listener.gaps[0].start <= listener.gaps[0].end
@@ -94,7 +95,7 @@ def test_a_silent_server_is_dropped_and_the_gap_is_told(server, listen):
 def test_the_servers_ping_is_answered_and_its_error_is_passed_on(server, listen):
     listener = listen(server.url).wait_connected()
     server.start_sending(['{"type":"ping"}', '{"type":"error","message":"slow down"}'])
-    wait_for(lambda: {"type": "pong"} in server.frames and listener.errors)
+    wait_until(lambda: {"type": "pong"} in server.frames and listener.errors)
     assert "slow down" in str(listener.errors[0])
 
 
@@ -113,10 +114,10 @@ def test_back_pressure_holds_the_server_and_is_not_taken_for_its_death(server, l
 
     listener = listen(server.url, on_payload=handle, ping_interval=0.5)
     server.start_sending(large_frames())
-    wait_for(lambda: server.frames.count({"type": "pong"}) >= 3)
+    wait_until(lambda: server.frames.count({"type": "pong"}) >= 3)
     assert len(sent) < 300
     gate.set()
-    wait_for(lambda: len(received) == 300)
+    wait_until(lambda: len(received) == 300)
     assert received == list(range(300))
     assert listener.statuses == ["connecting", "connected"]
 
@@ -127,12 +128,12 @@ def test_events_held_up_by_a_slow_handler_do_not_go_stale(server, listen, monkey
         monkeypatch.setattr(module, "time", lambda: time.time() + skipped[0])
     listener = listen(server.url, max_queued=4, ping_interval=0.5, on_request_for_bid=lambda p: gate.wait())
     server.send(*map(blob, range(50)))
-    wait_for(lambda: {"type": "pong"} in server.frames)  # reading has paused
+    wait_until(lambda: {"type": "pong"} in server.frames)  # reading has paused
     skipped[0] = 3600
     gate.set()
-    wait_for(lambda: len(listener.events) == 50)
+    wait_until(lambda: len(listener.events) == 50)
     server.send(blob(50, age=-3600), blob(51))  # an hour later, an old one is stale again
-    wait_for(lambda: listener.errors)
+    wait_until(lambda: listener.errors)
     assert (listener.ids[-1], listener.codes) == ("r50", ["stale"])
 
 
@@ -140,7 +141,7 @@ def test_events_still_unread_when_the_socket_drops_are_delivered(server, listen)
     gate = threading.Event()
     listener = listen(server.url, max_queued=4, on_request_for_bid=lambda p: gate.wait()).wait_connected()
     server.start_sending([frame(blob(n)) for n in range(200)], then_close=True).result()
-    wait_for(lambda: not server.subscribers)
+    wait_until(lambda: not server.subscribers)
     gate.set()
     listener.wait_connected(2)
     assert listener.ids == [f"r{n}" for n in range(200)]
@@ -151,7 +152,7 @@ def test_a_two_megabyte_event_arrives_whole_and_an_oversized_one_is_reported(ser
     listener = listen(server.url)
     server.send(blob(body={"text": "x" * 2_000_000}))
     server.start_sending(["x" * (4 << 20)])
-    wait_for(lambda: listener.gaps)
+    wait_until(lambda: listener.gaps)
     assert listener.events[0].body == {"text": "x" * 2_000_000}
     assert "exceeds limit" in str(listener.errors[0])
 
@@ -179,7 +180,7 @@ def test_no_frame_drops_the_socket_or_raises_a_foreign_error(server, listen):
 
     collect()
     server.start_sending([*frames, frame(blob("last"))])
-    wait_for(lambda: "rlast" in listener.ids)
+    wait_until(lambda: "rlast" in listener.ids)
     assert set(listener.codes) <= {"malformed", "forged", "refused"}
     assert listener.statuses == ["connecting", "connected"]
 
@@ -197,7 +198,7 @@ def test_a_redirect_is_followed_only_within_the_origin(serve, listen):
     server.on_request = redirect
     listen(server.url.replace("/api/ws", "/near")).wait_connected()
     far = listen(server.url.replace("/api/ws", "/far"))
-    wait_for(lambda: far.errors)
+    wait_until(lambda: far.errors)
     assert (far.codes[0], other.arrivals) == ("redirect", [])
 
 
@@ -208,7 +209,7 @@ def test_tls_is_verified_and_a_private_authority_can_be_named(serve, listen, tmp
     url = serve(ssl=context).url.replace("ws:", "wss:")
     listen(url, ssl=tmp_path / "ca.pem").wait_connected()
     distrustful = listen(url)
-    wait_for(lambda: distrustful.errors)
+    wait_until(lambda: distrustful.errors)
     assert distrustful.codes[0] == "tls"
 
 

@@ -15,8 +15,9 @@ from automorph_sdk import (
     SyncAutomorphClient,
     ToolError,
 )
-from tests.pubsub.support import AGENT, IDENTITY, QUICK, blob, frame, socket_threads, wait_for
+from tests.pubsub.support import AGENT, IDENTITY, QUICK, blob, frame, socket_threads
 from tests.support.loopback import Proxy
+from tests.support.waiting import wait_until
 
 
 @pytest.fixture
@@ -55,7 +56,7 @@ async def test_breaking_out_of_a_bare_loop_closes_the_socket(server, client):
         assert (event.type, event.request_id, event.caught_up) == ("request-for-bid", "r0", False)
         break
     await sending
-    wait_for(lambda: not server.subscribers and set(socket_threads()) <= set(before))
+    wait_until(lambda: not server.subscribers and set(socket_threads()) <= set(before))
     assert not client.on_close
 
 
@@ -64,7 +65,7 @@ async def test_the_iteration_ends_when_the_client_closes(server, client):
         return [event async for event in client.events()]
 
     collecting = asyncio.create_task(collect())
-    await asyncio.to_thread(wait_for, lambda: server.subscribers)
+    await asyncio.to_thread(wait_until, lambda: server.subscribers)
     await client.close()
     assert await collecting == []
     with pytest.raises(ConnectionFailedError, match="closed"):
@@ -72,7 +73,7 @@ async def test_the_iteration_ends_when_the_client_closes(server, client):
 
 
 def test_the_blocking_iteration_ends_when_the_client_closes(server, sync_client):
-    threading.Thread(target=lambda: (wait_for(lambda: server.subscribers), sync_client.close())).start()
+    threading.Thread(target=lambda: (wait_until(lambda: server.subscribers), sync_client.close())).start()
     assert list(sync_client.events()) == []
 
 
@@ -92,14 +93,14 @@ async def test_a_cancelled_wait_loses_nothing(server, client):
 async def test_a_blocked_event_loop_does_not_drop_the_socket(server, client):
     async with client.events() as events:
         server.start_sending(['{"type":"ping"}', frame(blob())])
-        wait_for(lambda: {"type": "pong"} in server.frames)  # this blocks the loop
+        wait_until(lambda: {"type": "pong"} in server.frames)  # this blocks the loop
         assert (await anext(events)).request_id == "r0"
 
 
 async def test_a_flood_lets_other_tasks_run(server, client):
     async with client.events() as events:
         server.start_sending([*(frame(blob(n)) for n in range(10)), '{"type":"ping"}'])
-        wait_for(lambda: {"type": "pong"} in server.frames)
+        wait_until(lambda: {"type": "pong"} in server.frames)
         await anext(events)
         other = asyncio.create_task(asyncio.sleep(0))
         for _ in range(9):

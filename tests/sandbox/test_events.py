@@ -8,7 +8,8 @@ from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
 
 from automorph_sdk.sandbox import delivery
-from tests.sandbox.wire import Agent, refused, wait_until
+from tests.sandbox.wire import Agent, refused
+from tests.support.waiting import wait_until
 
 TO_SELLER = ["request-for-bid", "sample-requested", "bid-status", "bid-locked", "rating-received", "system"]
 TO_BUYER = ["request-for-bid", "bid", "sample-submitted", "result-available", "system"]

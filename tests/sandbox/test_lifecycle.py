@@ -15,7 +15,8 @@ from automorph_sdk.client.sandbox_launcher import running_sandbox, sandbox_url, 
 from automorph_sdk.errors import ConnectionFailedError, StoreError, ToolError
 from automorph_sdk.sandbox import Sandbox, SandboxControls, Settings
 from automorph_sdk.sandbox.server import serve
-from tests.sandbox.wire import Agent, wait_until
+from tests.sandbox.wire import Agent
+from tests.support.waiting import wait_until
 
 
 @pytest.fixture(autouse=True)

@@ -11,7 +11,8 @@ from automorph_sdk.sandbox.market import Market, loopback_url
 from automorph_sdk.sandbox.records import Agent as AgentRecord
 from automorph_sdk.signing.ecies import ecies_decrypt
 from automorph_sdk.tools import TOOLS
-from tests.sandbox.wire import refused, send, wait_until
+from tests.sandbox.wire import refused, send
+from tests.support.waiting import wait_until
 
 
 def in_seconds(seconds):

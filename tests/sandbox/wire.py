@@ -5,7 +5,6 @@ from base64 import b64encode
 from contextlib import closing, contextmanager
 from functools import cache
 from http.client import HTTPConnection
-from time import monotonic, sleep
 from urllib.parse import urlsplit
 
 import pytest
@@ -22,14 +21,6 @@ JSON_HEADERS = {"Content-Type": "application/json", "Accept": "application/json,
 
 def refused(words):
     return pytest.raises(ToolError, match=words)
-
-
-def wait_until(condition):
-    deadline = monotonic() + 60
-    while not (value := condition()):
-        assert monotonic() < deadline
-        sleep(0.01)
-    return value
 
 
 def post(url, body, **headers):
