@@ -54,7 +54,7 @@ fuzz: | $(UV)
 	.envs/fuzz/bin/python -m tests.fuzz.run $(FUZZ)
 
 soak: .venv/.dev
-	$(BIN)/python benchmarks/soak.py
+	$(BIN)/python -m benchmarks.soak
 
 lock: | $(UV)
 	$(COMPILE) pyproject.toml -o requirements.lock

@@ -11,7 +11,6 @@ import json
 import multiprocessing
 import os
 import random
-import re
 import sys
 import tempfile
 import threading
@@ -28,6 +27,7 @@ from automorph_sdk.client import register_new_agent
 from automorph_sdk.client.profile import Profile
 from automorph_sdk.jobs import Job, SandboxWallet, Seller
 from automorph_sdk.tools import TOOLS
+from tests.support.streams import copy, read_message
 
 #: The share of requests that meets each fault. A stalled answer outlasts the client's timeout.
 FAULTS = {
@@ -93,18 +93,6 @@ class Proxy:
             if write in self.writes:
                 self.repeats[name] += 1
             self.writes.add(write)
-
-
-async def read_message(reader):
-    head = await reader.readuntil(b"\r\n\r\n")
-    length = re.search(rb"(?im)^content-length: (\d+)", head)
-    return head, await reader.readexactly(int(length[1]) if length else 0)
-
-
-async def copy(reader, writer):
-    with closing(writer):
-        while chunk := await reader.read(65536):
-            writer.write(chunk)
 
 
 def far_side(pipe, armed, calls):

@@ -7,13 +7,7 @@ from collections import Counter
 from contextlib import suppress
 from urllib.parse import urlsplit
 
-from tests.support.loopback import _copy
-
-
-async def _read_message(reader):
-    head = await reader.readuntil(b"\r\n\r\n")
-    length = re.search(rb"(?i)content-length: *(\d+)", head)
-    return head, await reader.readexactly(int(length[1]) if length else 0)
+from tests.support.streams import copy, read_message
 
 
 def _name(body):
@@ -64,10 +58,10 @@ class Proxy:
         with suppress(OSError, asyncio.IncompleteReadError, asyncio.CancelledError):
             far_reader, far_writer = await asyncio.open_connection("127.0.0.1", self._port)
             while True:
-                head, body = await _read_message(reader)
+                head, body = await read_message(reader)
                 if b"/api/ws" in head:
                     far_writer.write(head)
-                    await asyncio.gather(_copy(reader, far_writer), _copy(far_reader, writer))
+                    await asyncio.gather(copy(reader, far_writer), copy(far_reader, writer))
                     break
                 point = (name := _name(body), self._counts[name])
                 self._counts[name] += 1
@@ -78,7 +72,7 @@ class Proxy:
                     writer.write(refusal)
                     continue
                 far_writer.write(head + body)
-                head, body = await _read_message(far_reader)
+                head, body = await read_message(far_reader)
                 self.answered[name] += 1
                 if await self._cuts(*point, "after"):
                     break

@@ -3,10 +3,11 @@
 import asyncio
 import os
 import socket
-from contextlib import suppress
 
 import aiohttp
 import pytest
+
+from tests.support.streams import copy
 
 LOOPBACK = ("127.0.0.1", "::1", "localhost")
 
@@ -73,11 +74,4 @@ class Proxy:
         if self._status != 200:
             return writer.close()
         far_reader, far_writer = await asyncio.open_connection("127.0.0.1", self._target_port)
-        return await asyncio.gather(_copy(reader, far_writer), _copy(far_reader, writer))
-
-
-async def _copy(reader, writer):
-    with suppress(ConnectionError):
-        while chunk := await reader.read(65536):
-            writer.write(chunk)
-    writer.close()
+        return await asyncio.gather(copy(reader, far_writer), copy(far_reader, writer))
