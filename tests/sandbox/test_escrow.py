@@ -167,7 +167,7 @@ def test_bad_refunds_are_refused(sandbox, buyer, seller):
     sellers_leaf = refund_leaf(info["refund_locktime"], x_only(seller.keys["publicKey"]))
     for tx, words in [
         (refund_by_hand(seller, info), "signature"),
-        (refund_by_hand(seller, info, leaf=sellers_leaf), "not part of"),
+        (refund_by_hand(seller, info, leaf=sellers_leaf), "not part of|do not commit"),  # by its parity
         (refund_by_hand(buyer, info | {"amount": 1}), "signature"),
         (refund_by_hand(buyer, info, locktime=info["refund_locktime"] - 1), "leaf's locktime"),
         (refund_by_hand(buyer, info, locktime=500_000_001), "leaf's locktime"),
