@@ -4,10 +4,8 @@ from functools import cache
 from typing import Any
 
 import mcp_types as types
-from mcp.server.lowlevel import Server
 from msgspec.json import encode
 
-from automorph_sdk import __version__
 from automorph_sdk.errors import AutomorphError
 from automorph_sdk.sandbox.actions import Action
 from automorph_sdk.sandbox.calls import run_tool
@@ -16,6 +14,7 @@ from automorph_sdk.sandbox.market import Market, Outbox, require
 from automorph_sdk.sandbox.settings import Settings
 from automorph_sdk.sandbox.tools.about import NAME
 from automorph_sdk.sandbox.tools.bids import close_auction, due_auctions
+from automorph_sdk.serving.mcp_server import tool_server
 from automorph_sdk.signing.jsontext import MAX_MESSAGE_BYTES, JsonObject
 from automorph_sdk.tools.schema import TOOLS, Tool, find_tool
 
@@ -29,14 +28,11 @@ class Service:
         self.market = Market(settings)
         self.courier = Courier()
         self.market.connected = self.courier.subscribers
-        self.mcp: Server[Any] = Server(
+        self.mcp = tool_server(
             NAME,
-            version=__version__,
             on_list_tools=self._list_tools,
             on_call_tool=self._call_tool,
-            get_tool_input_schema=lambda name: None,  # no argument travels in a header
         )
-        self.mcp.middleware.clear()  # tracing, which costs time on each call
 
     async def close(self) -> None:
         await self.courier.close()

@@ -2,18 +2,16 @@
 
 import asyncio
 
-from mcp.server.stdio import stdio_server
-
 from automorph_sdk.sandbox.service import Service
 from automorph_sdk.sandbox.settings import Settings
+from automorph_sdk.serving.mcp_server import run_on_stdio
 
 
 async def serve_stdio(settings: Settings) -> None:
     service = Service(settings)
     auctioneer = asyncio.create_task(_close_auctions(service))
     try:
-        async with stdio_server() as (incoming, outgoing):
-            await service.mcp.run(incoming, outgoing, service.mcp.create_initialization_options())
+        await run_on_stdio(service.mcp)
     finally:
         auctioneer.cancel()
         await service.close()

@@ -5,15 +5,13 @@ from typing import Any
 
 import mcp_types as types
 from mcp.server.context import ServerRequestContext
-from mcp.server.lowlevel import Server
-from mcp.server.stdio import stdio_server
 
-from automorph_sdk import __version__
 from automorph_sdk.errors import AutomorphError
 from automorph_sdk.guard.grants import Grant, TokenError
 from automorph_sdk.integrations.gateway.issuer import Issuer, refusal
 from automorph_sdk.integrations.toolset import INSTRUCTIONS, ModelTool, Reply, Toolset
 from automorph_sdk.integrations.toolset.replies import failure
+from automorph_sdk.serving.mcp_server import run_on_stdio, tool_server
 
 ON_BEHALF_OF_HEADER = "Automorph-On-Behalf-Of"
 ON_BEHALF_OF_META = "automorph/on-behalf-of"
@@ -28,21 +26,17 @@ class Gateway:
         self.toolset = toolset
         self._issuer = issuer
         self._listings = [_listing(tool) for tool in toolset.tools]
-        self.mcp: Server[Any] = Server(
+        self.mcp = tool_server(
             "automorph",
-            version=__version__,
             instructions=INSTRUCTIONS,
             on_list_tools=self._list_tools,
             on_call_tool=self._call_tool,
-            get_tool_input_schema=lambda name: None,  # no argument travels in a header
         )
-        self.mcp.middleware.clear()  # tracing, which costs time on each call
         self.stamp = self.mcp.server_info_stamp
 
     async def serve_stdio(self) -> None:
         """Serve one host until it closes the input. Meanwhile, stray output goes to stderr."""
-        async with stdio_server() as (incoming, outgoing):
-            await self.mcp.run(incoming, outgoing, self.mcp.create_initialization_options())
+        await run_on_stdio(self.mcp)
 
     async def call(self, name: str, arguments: Any, grant: Grant | None, on_behalf_of: object) -> Reply:
         if on_behalf_of is None:
