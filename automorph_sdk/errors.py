@@ -22,6 +22,10 @@ class AutomorphError(Exception):
         self.hint = hint or self.hint
         self.status = status
 
+    def as_json(self) -> dict[str, Any]:
+        """The fields in which our servers and tools report an error."""
+        return {"code": self.code, "message": str(self), "hint": self.hint}
+
 
 class InvalidArgumentsError(AutomorphError, ValueError):
     """The input is wrong; nothing was sent."""

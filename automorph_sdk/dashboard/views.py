@@ -65,7 +65,7 @@ def listed(entry: Entry) -> dict[str, Any]:
 
 
 def described(error: AutomorphError) -> dict[str, Any]:
-    return {"error": {"code": error.code, "message": str(error), "hint": error.hint}}
+    return {"error": error.as_json()}
 
 
 def to_json(value: object) -> str:

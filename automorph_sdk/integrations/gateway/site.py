@@ -109,5 +109,4 @@ def _refusal(error: AutomorphError) -> web.Response:
             "" if error.code == "token_missing" else f', error="invalid_token", error_description="{error}"'
         )
         headers["WWW-Authenticate"] = f'Bearer realm="automorph"{fault}'
-    fields = {"code": error.code, "message": str(error), "hint": error.hint}
-    return web.json_response({"error": fields}, status=status, headers=headers)
+    return web.json_response({"error": error.as_json()}, status=status, headers=headers)

@@ -29,7 +29,7 @@ class Reply(NamedTuple):
 def failure(error: AutomorphError) -> Reply:
     """Only the guard's and the argument checks' words are surely ours: any other may quote an agent."""
     message = str(error) if isinstance(error, GuardError | InvalidArgumentsError) else untrusted(str(error))
-    fields = {"code": error.code, "message": message, "hint": error.hint}
+    fields = error.as_json() | {"message": message}
     if isinstance(error, InvalidBlobError) and error.unverified and "id" in error.unverified:
         fields["unverified_id"] = marked(error.unverified["id"])
     return Reply({"error": fields}, is_error=True)
