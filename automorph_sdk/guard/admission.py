@@ -74,14 +74,14 @@ class Admission:
                 # Not on the store's thread, where a writer may be waiting for the lock.
                 await asyncio.to_thread(self._controls.refresh_if_possible)
             if ticket := self._pass_at_once():
-                return AsyncTicket(ticket)
+                return AsyncTicket(ticket, self._store)
         elif (
             may_batch
             and not self._call.spend
             and self._controls.is_leased
             and (ticket := self._pass_at_once())
         ):
-            return AsyncTicket(ticket)
+            return AsyncTicket(ticket, self._store)
         try:
             while not (ticket := await self._store.call(self._step)):  # noqa: ASYNC110
                 await asyncio.sleep(_POLL_SECONDS)
@@ -89,7 +89,7 @@ class Admission:
             # This runs after the step, which a cancellation does not stop.
             await self._store.call(self._abandon)
             raise
-        return AsyncTicket(ticket)
+        return AsyncTicket(ticket, self._store)
 
     def foresee(self) -> Decision:
         """Decide as `wait` would, and leave no trace."""

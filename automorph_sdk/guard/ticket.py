@@ -143,10 +143,11 @@ class Ticket:
 class AsyncTicket:
     """A `Ticket` whose reports never block the event loop."""
 
-    def __init__(self, ticket: Ticket) -> None:
+    def __init__(self, ticket: Ticket, store: Store) -> None:
         self.id = ticket.id
         self.call = ticket.call
         self._ticket = ticket
+        self._store = store
 
     async def __aenter__(self) -> Self:
         return self
@@ -155,7 +156,7 @@ class AsyncTicket:
         await self._do(self._ticket.__exit__, kind, error, traceback)
 
     async def require_not_halted(self) -> None:
-        await self._ticket._parts.store.call(self._ticket.require_not_halted)
+        await self._store.call(self._ticket.require_not_halted)
 
     async def succeeded(self, data: Mapping[str, Any] | None = None, blob: str | None = None) -> None:
         await self._do(self._ticket.succeeded, data, blob)
@@ -168,6 +169,6 @@ class AsyncTicket:
 
     async def _do(self, report: Callable[..., None], *arguments: object) -> None:
         if self.call.spend:
-            await self._ticket._parts.store.call(report, *arguments)
+            await self._store.call(report, *arguments)
         else:
             report(*arguments)
