@@ -17,16 +17,18 @@ from automorph_sdk.errors import ConnectionFailedError, InvalidArgumentsError, S
 from automorph_sdk.signing.blobs import MAX_AGE
 from automorph_sdk.signing.jsontext import JsonObject
 from automorph_sdk.signing.keys import compress_public_key, derive_shared_secret
-from automorph_sdk.tools import TOOLS, Tool, find_tool
+from automorph_sdk.tools import Tool, find_tool
 from automorph_sdk.tools.generated.methods import AsyncToolMethods
 from automorph_sdk.tools.result import ToolResult
+from automorph_sdk.tools.schema import KEY_TOOL
 
 if TYPE_CHECKING:
     from automorph_sdk.guard import Guard
     from automorph_sdk.pubsub.stream import EventStream
 
-_KEY_TOOL = next(tool for tool in TOOLS.values() if tool.server_key_field)
 _MOST_TOOL_PAGES = 1000
+#: An answer takes time to arrive, and the Date header has only whole seconds.
+_MOST_CLOCK_OFFSET = MAX_AGE - 5
 
 
 class AutomorphClient(AsyncToolMethods):
@@ -197,12 +199,12 @@ class AutomorphClient(AsyncToolMethods):
 
     async def fetch_server_public_key(self) -> str:
         """Ask the server for its key. Raises `ServerKeyError` if it is not the pinned one."""
-        about = await self.read_unguarded(_KEY_TOOL, {})
-        return compress_public_key(about[_KEY_TOOL.server_key_field or ""])
+        about = await self.read_unguarded(KEY_TOOL, {})
+        return compress_public_key(about[KEY_TOOL.server_key_field or ""])
 
     async def _shared_secret(self, timeout: float | None = None) -> bytes | None:
         if self._secret is None:
-            await self._exchange(_KEY_TOOL, {}, timeout)
+            await self._exchange(KEY_TOOL, {}, timeout)
         return self._secret
 
     def _pin(self, shown: Any) -> None:
@@ -230,11 +232,11 @@ class AutomorphClient(AsyncToolMethods):
         """
         await self._connection.request("connecting", None, {}, writes=False, timeout=timeout)
         offset = self._connection.transport().clock_offset()
-        if offset is not None and abs(offset) > MAX_AGE - 5:
+        if offset is not None and abs(offset) > _MOST_CLOCK_OFFSET:
             # The reading may be from before the clock was corrected, so take a new one.
-            await self._exchange(_KEY_TOOL, {}, timeout)
+            await self._exchange(KEY_TOOL, {}, timeout)
             offset = self._connection.transport().clock_offset()
-        if offset is not None and abs(offset) > MAX_AGE - 5:
+        if offset is not None and abs(offset) > _MOST_CLOCK_OFFSET:
             raise ConnectionFailedError(
                 f"this machine's clock is {abs(offset):.0f} s"
                 f" {'behind' if offset > 0 else 'ahead of'} the server's",

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, get_args
 from automorph_sdk import ptlc
 from automorph_sdk.client.escrow_records import EscrowRecords, Kind, Record
 from automorph_sdk.errors import AutomorphError, EscrowError, InvalidArgumentsError
-from automorph_sdk.tools.schema import TOOLS, Tool, value_at
+from automorph_sdk.tools.schema import KEY_TOOL, TOOLS, Tool, value_at
 
 if TYPE_CHECKING:
     from automorph_sdk.client.async_client import AutomorphClient
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_ABOUT = next(tool for tool in TOOLS.values() if tool.server_key_field)
 _DESCRIBE = next(tool for tool in TOOLS.values() if tool.escrow == "describes")
 _REFUND = next(tool for tool in TOOLS.values() if tool.refunds)
 _FUNDING_FIELDS = ("chain", "funding_txid", "funding_vout", "amount", "refund_locktime")
@@ -151,7 +150,7 @@ class EscrowBook:
                 hint="Pay only for a request with escrow delivery that this client or profile created.",
             )
         if terms.chain == "bitcoin" and network is None:
-            network = (await client.read_unguarded(_ABOUT, {})).get("bitcoinNetwork")
+            network = (await client.read_unguarded(KEY_TOOL, {})).get("bitcoinNetwork")
         _judge(terms, network, height, max_days)
         try:
             _judge(terms)

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 _FORMAT = 1
 _MOST_FALLBACKS = 256
+#: How long reads and refunds rely on the copy: after a refresh, and after one that failed.
+_FRESH_SECONDS, _OUTAGE_SECONDS = 0.25, 5
 
 
 class Controls:
@@ -80,14 +82,14 @@ class Controls:
                         self.rulebook = self._rulebook_for(published)
                         self._recorder.redact = self.rulebook.redact
                     self._halts, self._published, self._revision = halts, published, revision
-        self._fresh_until = time.monotonic() + 0.25
+        self._fresh_until = time.monotonic() + _FRESH_SECONDS
 
     def refresh_if_possible(self) -> None:
         """For reads and refunds, which go on under the last known policy while the store is down."""
         try:
             self.refresh()
         except StoreError:
-            self._fresh_until = time.monotonic() + 5
+            self._fresh_until = time.monotonic() + _OUTAGE_SECONDS
 
     def _rulebook_for(self, published: str | None) -> Rulebook:
         if published is None:

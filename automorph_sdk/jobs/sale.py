@@ -20,6 +20,7 @@ from automorph_sdk.jobs.records import JobRecord, Step
 from automorph_sdk.jobs.store import JobStore
 from automorph_sdk.jobs.terms import Parent, parent_job
 from automorph_sdk.jobs.tracker import Tracker, digest_of
+from automorph_sdk.ptlc.locktime import BLOCK_SECONDS
 from automorph_sdk.ptlc.taproot import FIRST_TIMESTAMP
 from automorph_sdk.pubsub.results import encode_result
 from automorph_sdk.signing.ecies import ecies_length
@@ -27,7 +28,6 @@ from automorph_sdk.signing.jsontext import JsonObject, dump_json, parse_json
 
 log = logging.getLogger(__name__)
 
-_BLOCK_SECONDS = 600
 #: A request that is not funded, or a result that is not paid for, is given up this long after it was due.
 UNFUNDED_SECONDS, _UNPAID_SECONDS = 7 * 86_400, 100 * 86_400
 
@@ -190,7 +190,7 @@ class Sale:
             locktime, is_time = whole(escrow.get("onchain_refund_time")) or 0, True
         try:
             ptlc.check_locktime(
-                max(0, locktime - int(shop.margin if is_time else shop.margin // _BLOCK_SECONDS)),
+                max(0, locktime - int(shop.margin if is_time else shop.margin // BLOCK_SECONDS)),
                 shop.network,
                 height=now if on_bitcoin else None,
                 now=None if on_bitcoin else now,

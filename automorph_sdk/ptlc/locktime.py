@@ -9,7 +9,8 @@ from automorph_sdk.ptlc.escrow import whole_number
 from automorph_sdk.ptlc.taproot import FIRST_TIMESTAMP, MAX_LOCKTIME
 
 MAX_LOCK_DAYS = 90
-_BLOCK_SECONDS, _DAY_SECONDS = 600, 86_400
+BLOCK_SECONDS = 600
+_DAY_SECONDS = 86_400
 _FOURTH_HALVING_HEIGHT, _FOURTH_HALVING_TIME = 840_000, 1_713_571_767
 # Blocks come a little faster than one in ten minutes while the hash rate grows.
 _SLOWEST_PACE, _FASTEST_PACE = 0.99, 1.04
@@ -26,7 +27,7 @@ def describe_locktime(locktime: int) -> str:
 def _possible_heights(network: str, now: float) -> tuple[float, float]:
     if network != "mainnet":
         return 0, _HIGHEST_TEST_HEIGHTS[network]
-    blocks = (now - _FOURTH_HALVING_TIME) / _BLOCK_SECONDS
+    blocks = (now - _FOURTH_HALVING_TIME) / BLOCK_SECONDS
     return _FOURTH_HALVING_HEIGHT + blocks * _SLOWEST_PACE, _FOURTH_HALVING_HEIGHT + blocks * _FASTEST_PACE
 
 
@@ -52,7 +53,7 @@ def check_locktime(
         lowest, highest = _possible_heights(network_name(network), now)
         if height is not None:
             lowest = highest = whole_number(height, "height", FIRST_TIMESTAMP)
-        soonest, latest = (locktime - highest) * _BLOCK_SECONDS, (locktime - lowest) * _BLOCK_SECONDS
+        soonest, latest = (locktime - highest) * BLOCK_SECONDS, (locktime - lowest) * BLOCK_SECONDS
     if latest <= 0:
         raise EscrowError(
             f"the refund locktime, {describe_locktime(locktime)}, has passed",

@@ -109,6 +109,8 @@ def _type_wording(schema: Schema) -> str:
 
 
 TOOLS: Mapping[str, Tool] = {name: Tool(schema) for name, schema in TOOL_SCHEMAS.items()}
+#: The tool whose answer shows the server's key.
+KEY_TOOL = next(tool for tool in TOOLS.values() if tool.server_key_field)
 
 
 def find_tool(name: str) -> Tool:
