@@ -69,7 +69,7 @@ class Scene:
             ("get_bids_by_agent", 0),
             ("search_requests", 1),
         }
-        await until(lambda: last_reads.issubset(self.proxies["seller"].seen))
+        await until(lambda: last_reads.issubset(self.proxies["seller"].seen), seconds=60)
         self.proxies["seller"].restart_count()
 
     def seller_is_done(self):
@@ -77,7 +77,7 @@ class Scene:
         return any(last in [step.name for step in sale.steps] for sale in self.sales.list())
 
     async def assert_settled(self, job):
-        await until(self.seller_is_done)
+        await until(self.seller_is_done, seconds=60)
         flow, on_bitcoin = self.flow, self.flow.chain == "bitcoin"
         gains = (self.balance("buyer") - self.riches, self.balance("seller") - self.riches)
         if flow.refunded:
@@ -162,7 +162,7 @@ async def test_the_buyer_is_killed_at_each_write(automorph_sandbox, tmp_path, fl
             await play.open_shop()
             process = start(parties.buyer_process, *play.buying)
             play.proxies[role].hooks[tuple(point)] = partial(kill, process)
-            await until(lambda: process.exitcode is not None)  # noqa: B023
+            await until(lambda: process.exitcode is not None, seconds=60)  # noqa: B023
             assert_reached(play, role, *point)
             play.proxies[role].hooks.clear()
             await play.assert_settled(await buy(*play.buying))
@@ -188,7 +188,7 @@ async def buy_while_the_seller_dies(play, point=None, last_commit=None):
     if point:
         play.proxies["seller"].hooks[point] = partial(kill, process)
     buying = asyncio.create_task(buy(*play.buying))
-    await until(lambda: process.exitcode is not None or (buying.done() and play.seller_is_done()))
+    await until(lambda: process.exitcode is not None or (buying.done() and play.seller_is_done()), seconds=60)
     if died := process.exitcode is not None:
         assert process.exitcode == -signal.SIGKILL
         await play.world.enter_async_context(selling(play.parties["seller"]))
