@@ -4,6 +4,7 @@ import asyncio
 import os
 import shutil
 import signal
+from asyncio.subprocess import PIPE, Process
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -36,16 +37,7 @@ class Program:
             return await self._run(text, child_environment() | {"AUTOMORPH_HOME": home})
 
     async def _run(self, text: str, environment: dict[str, str]) -> tuple[int, str]:
-        try:
-            process = await asyncio.create_subprocess_exec(
-                *self.words,
-                stdin=asyncio.subprocess.PIPE,
-                stdout=asyncio.subprocess.PIPE,
-                env=environment,
-                start_new_session=True,
-            )
-        except OSError as error:
-            raise JobError(f"the program did not start: {error.strerror}", code="program") from error
+        process = await self._start(environment)
         assert process.stdin and process.stdout
         try:
             async with asyncio.timeout(self.timeout):
@@ -59,11 +51,31 @@ class Program:
         except TimeoutError:
             raise JobError(f"the program took more than {self.timeout:g} s", code="program") from None
         finally:
-            with suppress(ProcessLookupError, PermissionError):
-                if os.name == "posix":
-                    os.killpg(process.pid, signal.SIGKILL)  # its children too
-                else:
-                    process.kill()
-            # Waiting ends only once the pipes are closed, and a child that left the group may hold one.
-            process._transport.close()  # type: ignore[attr-defined]
-            await process.wait()
+            await _end(process)
+
+    async def _start(self, environment: dict[str, str]) -> Process:
+        starting = asyncio.create_task(
+            asyncio.create_subprocess_exec(
+                *self.words, stdin=PIPE, stdout=PIPE, env=environment, start_new_session=True
+            )
+        )
+        try:
+            # Cancelled here, asyncio would kill the program alone, and then wait for its children.
+            return await asyncio.shield(starting)
+        except OSError as error:
+            raise JobError(f"the program did not start: {error.strerror}", code="program") from error
+        except asyncio.CancelledError:
+            with suppress(OSError):
+                await _end(await starting)
+            raise
+
+
+async def _end(process: Process) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        if os.name == "posix":
+            os.killpg(process.pid, signal.SIGKILL)  # its children too
+        else:
+            process.kill()
+    # Waiting ends only once the pipes are closed, and a child that left the group may hold one.
+    process._transport.close()  # type: ignore[attr-defined]
+    await process.wait()

@@ -22,7 +22,7 @@ from automorph_sdk.jobs.program import Program
 from automorph_sdk.sandbox import Sandbox, SandboxControls
 from tests.jobs.support import FEE, PAYOUT, PRICE, RICHES, PlainWallet, accept
 from tests.support.cli import AUTOMORPH, automorph, automorph_json
-from tests.support.waiting import until
+from tests.support.waiting import until, wait_until
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 HIRE = ("hire", "a task", "--budget", "50000", "--window", "0")
@@ -163,13 +163,20 @@ async def test_a_program_is_bounded_in_output_and_time(tmp_path):
         await Program(["sleep", "60"], 0.01).run("")
 
 
-async def test_a_programs_children_end_with_it(tmp_path):
+@pytest.mark.parametrize("while_starting", [False, True])
+async def test_a_programs_children_end_with_it(tmp_path, while_starting):
     script = f"sleep 60 & echo $! > {tmp_path}/new; mv {tmp_path}/new {tmp_path}/pid; wait"
     work = asyncio.create_task(Program(["sh", "-c", script], 60).run(""))
+    if while_starting:  # The loop is held after the program has begun, and before its pipes are connected.
+        await asyncio.sleep(0)
+        await asyncio.sleep(0)
+        wait_until((tmp_path / "pid").exists)
     await until((tmp_path / "pid").exists)
     child = psutil.Process(int((tmp_path / "pid").read_text()))
     work.cancel()
-    await until(lambda: not child.is_running() or child.status() == psutil.STATUS_ZOMBIE, 30)
+    await until(lambda: not child.is_running() or child.status() == psutil.STATUS_ZOMBIE)
+    with pytest.raises(asyncio.CancelledError):
+        await work
 
 
 def test_register_pays_a_fee_when_told_to(home):
