@@ -196,7 +196,7 @@ def table_lines(row: Row) -> list[str]:
         wanted = goal and (f"{goal:g}x" if goal >= 1 else f"within {1 / goal:g}x")
         verdict = f"{wanted}: {'met' if ratio >= goal else '**missed**'}" if goal else ""
         against = f"{rival['name']}: {spell(rival['seconds'])}, {rival['peak_mib']:.0f} MiB"
-        lines.append(f"{start} {against} | {ratio:.{1 if ratio >= 2 else 2}f}x | {verdict} |")
+        lines.append(f"{start} {against} | {ratio:.2f}x | {verdict} |")
     return lines
 
 

@@ -42,7 +42,7 @@ def chart(rows):
             f'<text x="{LABEL_WIDTH}" y="{y + 10}" text-anchor="end">{escape(label)}</text>',
             f'<path d="M{x(1)} {y + 6}H{x(ratio)}" stroke="{colour}" stroke-width="12"/>',
             f'<path d="M{x(goal)} {y - 2}v16" stroke="#000" stroke-width="2"/>',
-            f'<text x="{x(max(ratio, goal)) + 6}" y="{y + 10}">{ratio:.1f}x</text>',
+            f'<text x="{x(max(ratio, goal)) + 6}" y="{y + 10}">{ratio:.2f}x</text>',
         ]
     return "\n".join([*parts, "</svg>\n"])
 
