@@ -1,9 +1,11 @@
 """The server as a child process."""
 
+import asyncio
 import json
 import signal
 import subprocess
 import sys
+import time
 from contextlib import suppress
 
 import psutil
@@ -119,3 +121,24 @@ async def test_a_server_that_died_between_calls_is_started_again(js_server, iden
         assert (await client.call_tool("get_wallets")).verified
         assert (await client.call_tool("create_bid", BID)).verified
     assert len(js_server.ran("create_bid")) == 1
+
+
+@pytest.mark.parametrize("turns", range(1, 7))
+async def test_cancelling_as_the_server_starts_leaves_none_of_its_children(turns, tmp_path):
+    noted = tmp_path / "pid"
+    noted.touch()
+    client = AutomorphClient(["sh", "-c", 'sleep 20 & echo $! > "$0"; cat > /dev/null', noted])
+    connecting = asyncio.create_task(client.connect())
+    for _ in range(turns):
+        await asyncio.sleep(0)
+    time.sleep(0.1)  # the loop stands still while the server starts its child
+    connecting.cancel()
+    await asyncio.wait([connecting], timeout=10)
+    assert connecting.cancelled()
+
+    def is_gone(pid):
+        with suppress(psutil.NoSuchProcess):
+            return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+        return True
+
+    await until(lambda: all(is_gone(int(pid)) for pid in noted.read_text().split()), 5)

@@ -145,6 +145,16 @@ class StdioSession(Session):
 
     async def connect(self) -> None:
         await self._stop_server()
+        starting = asyncio.create_task(self._start_server())
+        try:
+            # Cancelled here, asyncio would kill the server alone, and leave what the server has started.
+            await asyncio.shield(starting)
+        except asyncio.CancelledError:
+            with suppress(TransportError):
+                await starting
+            raise
+
+    async def _start_server(self) -> None:
         try:
             _, self._server = await asyncio.get_running_loop().subprocess_exec(
                 lambda: _Server(self.as_response),
