@@ -1,7 +1,6 @@
 """A server or network that fails: the right error, and never a write sent twice."""
 
 import asyncio
-import socket
 import time
 
 import pytest
@@ -169,12 +168,10 @@ async def test_a_protocol_error_is_a_refusal_only_if_the_write_cannot_have_run(
         await client.call_tool("create_bid", BID)
 
 
-async def test_with_nobody_listening_a_write_never_left(identity):
-    with socket.socket() as unused:
-        unused.bind(("127.0.0.1", 0))
-        client = AutomorphClient(f"http://127.0.0.1:{unused.getsockname()[1]}", identity, retries=1)
-        with pytest.raises(ConnectionFailedError, match=r"127\.0\.0\.1"):
-            await client.call_tool("create_bid", BID)
+async def test_with_nobody_listening_a_write_never_left(identity, dead_url):
+    client = AutomorphClient(dead_url, identity, retries=1)
+    with pytest.raises(ConnectionFailedError, match=r"127\.0\.0\.1"):
+        await client.call_tool("create_bid", BID)
 
 
 async def test_a_wrong_path_is_reported(js_server):

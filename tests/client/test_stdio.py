@@ -135,10 +135,4 @@ async def test_cancelling_as_the_server_starts_leaves_none_of_its_children(turns
     connecting.cancel()
     await asyncio.wait([connecting], timeout=10)
     assert connecting.cancelled()
-
-    def is_gone(pid):
-        with suppress(psutil.NoSuchProcess):
-            return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-        return True
-
-    await until(lambda: all(is_gone(int(pid)) for pid in noted.read_text().split()), 5)
+    await until(lambda: not survivors(noted), 5)
