@@ -67,16 +67,16 @@ def parse_json(text: str | bytes | bytearray) -> Any:
     except ValueError as error:
         raise InvalidArgumentsError(f"not valid JSON: {error}", code="invalid_json") from error
     if len(text) > 2 * MAX_DEPTH:
-        _check_shape(value)
+        _check_shape(value, may_be_wide=len(text) > 2 * MAX_VALUES)
     return value
 
 
-def _check_shape(value: object) -> None:
+def _check_shape(value: object, *, may_be_wide: bool) -> None:
     # The collector lists the children of a whole level natively, several times faster than a loop would.
-    # What it does not track holds no containers.
+    # What it does not track holds no containers, and so matters only to the count.
     level, count = [value], 0
     for _ in range(MAX_DEPTH):
-        if not (level := get_referents(*filter(is_tracked, level))):
+        if not (level := get_referents(*(level if may_be_wide else filter(is_tracked, level)))):
             return
         if (count := count + len(level)) > MAX_VALUES:
             raise _too_wide()
@@ -107,7 +107,7 @@ def checked_json(value: object) -> tuple[Any, bytes]:
     if len(text) > 2 * MAX_VALUES:  # so that nothing is sent which its reader would refuse
         if len(text) > MAX_MESSAGE_BYTES:
             raise too_large()
-        _check_shape(value)
+        _check_shape(value, may_be_wide=True)
     return value, text
 
 

@@ -173,5 +173,14 @@ def test_a_message_with_too_many_values_is_refused_in_either_direction():
         verify_blob(json.dumps({"ts": 1, "hmac": "", "a": widest}), "me", SECRET)
 
 
+def test_the_members_of_flat_objects_count_as_values():
+    rows = [dict.fromkeys("abcdefghi", 0)] * (MAX_VALUES // 10)
+    assert len(parse_json(dump_json(rows))) == len(rows)
+    with pytest.raises(InvalidArgumentsError, match="2,000,000 values"):
+        dump_json([*rows, 0])
+    with pytest.raises(InvalidArgumentsError, match="2,000,000 values"):
+        parse_json(json.dumps([*rows, 0]))
+
+
 def test_a_huge_name_is_not_repeated_whole_in_each_uncovered_path():
     assert uncovered_paths({"k" * 10_000: [{"a": 1}]}) == ["k" * 256 + ".a"]
