@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import socket
 from pathlib import Path
 
@@ -10,6 +11,9 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+# A run in the background starts with Ctrl-C ignored, and would pass that on to the programs that it tests.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)

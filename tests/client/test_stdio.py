@@ -68,9 +68,8 @@ async def test_closing_ends_a_server_that_ignores_end_of_input(js_server, tmp_pa
 )
 def test_a_program_that_ends_without_closing_leaves_no_server(js_server, tmp_path, body, ending):
     script = (
-        "import asyncio, json, signal, sys\n"
+        "import asyncio, json, sys\n"
         "from automorph_sdk.client import AutomorphClient, SyncAutomorphClient\n"
-        "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
         f"command = json.loads(sys.argv[1])\n{body}"
     )
     command = [sys.executable, "-c", script, json.dumps(stubborn(js_server, tmp_path / "pids"))]

@@ -80,12 +80,9 @@ def test_ctrl_c_withdraws_the_call_and_the_client_goes_on(js_server, identity):
         os.kill(os.getpid(), signal.SIGINT)
 
     js_server.fault("delay", ms=FOREVER_MS)
-    # A test run in the background starts with the signal ignored.
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     with SyncAutomorphClient(js_server.url, identity) as client:
         threading.Thread(target=press_ctrl_c).start()
         with pytest.raises(KeyboardInterrupt):
             client.create_bid(**BID)
-        signal.signal(signal.SIGINT, previous)
         wait_until(lambda: js_server.report()["cancelled"] == ["create_bid"])
         assert client.get_wallets().verified
