@@ -20,10 +20,11 @@ class Proxy:
     """`hooks[name, nth, "before" | "after"]` is awaited once at that point. If it returns true, the
     connection is cut there. `edits[name]` changes the fields of each answer. `seen` lists (name, nth).
     `refusals[name]` gets each call's arguments, and may return the words with which to refuse it.
+    With `hides_play_chain`, the sandbox passes for a marketplace that takes real money.
     """
 
-    def __init__(self, url):
-        self._port = urlsplit(url).port
+    def __init__(self, url, hides_play_chain=False):
+        self._port, self._hides_play_chain = urlsplit(url).port, hides_play_chain
         self.hooks, self.edits, self.refusals, self.seen = {}, {}, {}, []
         self.answered, self._counts, self._links = Counter(), Counter(), set()
 
@@ -63,6 +64,9 @@ class Proxy:
                     far_writer.write(head)
                     await asyncio.gather(copy(reader, far_writer), copy(far_reader, writer))
                     break
+                if self._hides_play_chain and b"/api/sandbox" in head:
+                    writer.write(b"HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\n\r\n")
+                    continue
                 point = (name := _name(body), self._counts[name])
                 self._counts[name] += 1
                 self.seen += [point] if name else []

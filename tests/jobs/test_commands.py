@@ -3,12 +3,9 @@
 import asyncio
 import json
 import os
-import pty
-import select
 import signal
 import subprocess
 import sys
-from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
@@ -21,7 +18,7 @@ from automorph_sdk.jobs import Job, hire
 from automorph_sdk.jobs.program import Program
 from automorph_sdk.sandbox import Sandbox, SandboxControls
 from tests.jobs.support import FEE, PAYOUT, PRICE, RICHES, PlainWallet, accept
-from tests.support.cli import AUTOMORPH, automorph, automorph_json
+from tests.support.cli import AUTOMORPH, at_terminal, automorph, automorph_json, run, running
 from tests.support.waiting import until, wait_until
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -33,41 +30,6 @@ def automorph_sandbox(home):
     """Here the world is the home's sandbox, which the commands find by themselves."""
     with Sandbox(home / "sandbox") as sandbox:
         yield sandbox
-
-
-async def run(*words, **keywords):
-    return await asyncio.to_thread(automorph, *words, **keywords)
-
-
-@contextmanager
-def running(*words, **keywords):
-    with subprocess.Popen(words, text=True, **keywords) as process:
-        try:
-            yield process
-        finally:
-            process.kill()
-
-
-def at_terminal(words, *answers):
-    """Type each answer once its question is shown; None is Ctrl-C. Return the exit code and the screen."""
-    ours, theirs = pty.openpty()
-    screen = ""
-    with running(AUTOMORPH, *words, stdin=theirs, stdout=theirs, stderr=theirs) as process:
-        for question, answer in (*answers, (None, None)):
-            start = len(screen)
-            while not (question and question in screen[start:]):
-                if select.select([ours], [], [], 0.05)[0]:
-                    screen += os.read(ours, 65536).decode(errors="replace")
-                elif process.poll() is not None:
-                    break
-            if answer:
-                os.write(ours, f"{answer}\n".encode())
-            else:
-                process.send_signal(signal.SIGINT)
-    os.close(ours)
-    os.close(theirs)
-    assert "Traceback" not in screen and "Fatal" not in screen, screen
-    return process.returncode, screen
 
 
 def test_the_first_command_hires_a_sample_seller_on_a_fresh_home():
