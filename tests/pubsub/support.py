@@ -69,8 +69,8 @@ class EventServer:
                     assert verify_blob(message["signed_blob"], "agent-1", SECRET)["data"] == {
                         "action": "subscribe"
                     }
+                    self.subscribers.append(socket)  # first, since a test goes on once it is confirmed
                     await socket.send(json.dumps(self.confirmation))
-                    self.subscribers.append(socket)
                 elif message["type"] == "ping" and self.answers_pings:
                     broadcast([socket], '{"type":"pong"}')  # `send` would wait for a full buffer
         with suppress(ValueError):
