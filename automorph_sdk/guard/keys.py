@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import orjson
+from stringzilla import Str
 
 from automorph_sdk.errors import InvalidArgumentsError
 from automorph_sdk.guard.call import Decision, blocked
@@ -43,7 +44,7 @@ class KeyWatch:
         if not self._spellings:
             return None
         try:
-            text = _text_of(arguments).lower()
+            text = Str(_text_of(arguments).lower())
         except Exception as error:
             return blocked(
                 f"its arguments cannot be searched for the private key: {type(error).__name__}", "private_key"
@@ -53,11 +54,12 @@ class KeyWatch:
         return None
 
 
-def _text_of(arguments: Mapping[str, Any]) -> str:
+def _text_of(arguments: Mapping[str, Any]) -> bytes:
     try:
-        return orjson.dumps(arguments, default=_as_text).decode()
+        return orjson.dumps(arguments, default=_as_text)
     except TypeError:  # a huge integer, a key that is not text, or a lone surrogate
-        return " ".join(f"{name} {_as_text(value)}" for name, value in named_leaves(arguments))
+        text = " ".join(f"{name} {_as_text(value)}" for name, value in named_leaves(arguments))
+        return text.encode(errors="replace")
 
 
 def _as_text(value: object) -> str:

@@ -11,6 +11,7 @@ from pathlib import PurePath
 from typing import Any
 
 import orjson
+from stringzilla import Str
 
 REDACTED = "[redacted]"
 MAX_DATA = 8 * 2**20
@@ -70,9 +71,7 @@ class Redactor:
         return encoded
 
     def _is_suspect(self, encoded: bytes) -> bool:
-        # `in` is quicker on text than on bytes.
-        folded = encoded.translate(_LOWER, b"_- ").decode("latin-1")
-        raw = encoded.decode("latin-1")
+        folded, raw = Str(encoded.translate(_LOWER, b"_- ")), Str(encoded)
         return any(map(folded.__contains__, self._clues)) or any(map(raw.__contains__, _SECRET_TEXT_CLUES))
 
     def _names_a_secret(self, path: str) -> bool:
@@ -108,7 +107,7 @@ class Redactor:
         if self._values and any(map(text.lower().__contains__, self._values)):
             text = self._value_pattern.sub(REDACTED, text)
         for clue, pattern, replacement in _SECRET_TEXT:
-            if clue in text:
+            if clue in Str(text):
                 text = re.sub(pattern, replacement, text)
         return text
 

@@ -14,6 +14,7 @@ from typing import Any
 
 import orjson
 from msgspec.json import decode
+from stringzilla import Str
 
 from automorph_sdk.errors import InvalidArgumentsError
 
@@ -116,7 +117,7 @@ def _is_plain(value: object, text: bytes) -> bool:
     if type(value) is dict and WRITTEN_ALIKE.issuperset(map(type, value.values())):
         return True
     # With no null there is no NaN, and the rest are all objects that the collector tracks.
-    may_hold_nan = b"null" in text
+    may_hold_nan = b"null" in Str(text)
     level = [value]
     for _ in range(MAX_DEPTH):
         types = set(map(type, level))

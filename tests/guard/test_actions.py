@@ -101,6 +101,8 @@ def encoded(text):
         {"deep": [{KEY: 1}]},
         {1: KEY},
         bytes.fromhex(KEY),
+        pytest.param("für" * 100_001 + KEY.upper(), id="after a long text"),
+        pytest.param(f"\ud800{KEY}", id="after half a surrogate pair"),
         int(KEY, 16),
         base64.b64encode(bytes.fromhex(KEY)).decode(),
         *(encoded(json.dumps({"k" * n: KEY})) for n in (1, 2, 3)),

@@ -118,3 +118,10 @@ def test_any_depth_can_be_exported(depth):
 
 def test_huge_data_leaves_its_digest():
     assert recorded("x" * MAX_DATA)["omitted"]["bytes"] == MAX_DATA + 2
+
+
+@given(st.integers(0, 300), st.integers(0, 300), st.sampled_from(["s", "ü", "c0ffee", "k-"]))
+def test_the_scan_finds_a_secret_at_any_offset(before, after, filler):
+    for secret, hide in ((SECRET, SECRET), (f"sk-{SECRET}", None)):
+        text = f"{filler * before} {secret} {filler * after}"
+        assert recorded(text, hide=hide) == text.replace(f" {secret} ", f" {REDACTED} ")
