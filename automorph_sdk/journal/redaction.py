@@ -41,6 +41,10 @@ def _fold(name: str) -> str:
     return name.lower().replace("_", "").replace("-", "").replace(" ", "")
 
 
+def _folded(encoded: bytes) -> Str:
+    return Str(encoded.translate(_LOWER, b"_- "))
+
+
 def _longest_word(text: str) -> str:
     """Return the longest part of `text` that JSON and `_fold` leave as it is, but for its case."""
     return _fold(max(re.findall("[A-Za-z0-9_ -]*", text), key=len))
@@ -54,7 +58,8 @@ class Redactor:
         self._values = sorted(values, key=len, reverse=True)
         # Most data holds no secret, and a few searches of its text show that without a walk.
         names = (re.sub(r"\[.*\]", "*", field).rpartition(".")[2] for field in fields)
-        clues = {*_SECRET_ENDINGS, *map(_longest_word, (*names, *values))}
+        self._value_clues = list(map(_longest_word, values))
+        clues = {*_SECRET_ENDINGS, *map(_longest_word, names), *self._value_clues}
         self._clues = [clue for clue in clues if not any(other in clue for other in clues - {clue})]
         self._is_secret = lru_cache(maxsize=1024)(self._names_a_secret)
 
@@ -71,7 +76,7 @@ class Redactor:
         return encoded
 
     def _is_suspect(self, encoded: bytes) -> bool:
-        folded, raw = Str(encoded.translate(_LOWER, b"_- ")), Str(encoded)
+        folded, raw = _folded(encoded), Str(encoded)
         return any(map(folded.__contains__, self._clues)) or any(map(raw.__contains__, _SECRET_TEXT_CLUES))
 
     def _names_a_secret(self, path: str) -> bool:
@@ -104,7 +109,7 @@ class Redactor:
         return self._scrub(text)
 
     def _scrub(self, text: str) -> str:
-        if self._values and any(map(text.lower().__contains__, self._values)):
+        if self._values and any(map(_folded(text.encode()).__contains__, self._value_clues)):
             text = self._value_pattern.sub(REDACTED, text)
         for clue, pattern, replacement in _SECRET_TEXT:
             if clue in Str(text):

@@ -55,6 +55,11 @@ def test_a_hidden_value_goes_wherever_it_is():
     assert data == {REDACTED: [f"0x{REDACTED}!"], "error": f"ValueError: {REDACTED}"}
 
 
+@given(st.text('aZ09_-. \\"Σé同😀', min_size=4).filter(lambda value: len(value.strip()) >= 4))
+def test_the_quick_scan_misses_no_hidden_value(value):
+    assert recorded(f"<{value.strip().upper()}>", hide=value) == f"<{REDACTED}>"
+
+
 def test_named_fields():
     data = {"E-Mail": 1, "card": {"number": 2}, "number": 3, "home_address": 4, "Prénom": 5}
     assert recorded(data, ["email", "card.number", "*address", "PRÉNOM"]) == {
