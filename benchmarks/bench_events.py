@@ -116,6 +116,24 @@ async def iterator(ports, server_key, count, size, pause):
         yield work
 
 
+async def bare_aiohttp(ports, server_key, count, size, pause):
+    """The floor under our stream: frames read on the caller's loop, with nothing parsed or checked."""
+    import aiohttp
+
+    async def work():
+        order()
+        for _ in range(count):
+            await socket.receive()
+
+    async with (
+        orders(ports, count, size, pause) as (url, order),
+        aiohttp.ClientSession() as http,
+        http.ws_connect(url) as socket,
+    ):
+        await socket.receive()  # the hello
+        yield work
+
+
 def webhook(server_key, count):
     from automorph_sdk import create_signed_input, derive_shared_secret
     from automorph_sdk.pubsub import WebhookConfig, webhook_handler
@@ -143,7 +161,8 @@ def cases():
         ("a 500 kB event", callbacks, 40, 500_000, 0),
     ]:
         load = *where, count, size, pause
-        yield Case(name, ours(subject, *load), [(peer(callbacks, *load), 6)], per=count)
+        floor = [(ours(bare_aiohttp, *load, name="a bare aiohttp read"), None)] if size or pause else []
+        yield Case(name, ours(subject, *load), [(peer(callbacks, *load), 6), *floor], per=count)
     yield Case("an event by webhook", ours(webhook, sender.public_key, 2000), per=2000)
     # Two rounds warm up, so the peak memory is that after `turns` + 2 rounds.
     for turns in (1, 8):
