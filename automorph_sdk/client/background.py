@@ -13,6 +13,18 @@ from automorph_sdk.errors import ConnectionFailedError, InvalidArgumentsError, O
 T = TypeVar("T")
 
 
+def run_loop(work: Coroutine[Any, Any, object], loop: asyncio.AbstractEventLoop | None = None) -> None:
+    """`asyncio.run` for a thread of ours, which may end while the program exits."""
+    try:
+        # The runner cancels and awaits whatever is left, so connections close in order.
+        with asyncio.Runner(loop_factory=lambda: loop or asyncio.new_event_loop()) as runner:
+            runner.run(work)
+    except RuntimeError as error:
+        # Its last step waits for the loop's pool in a new thread, which Python 3.12 refuses to start by then.
+        if "interpreter shutdown" not in str(error):
+            raise
+
+
 class BackgroundLoop:
     def __init__(self) -> None:
         self._loop = asyncio.new_event_loop()
@@ -20,13 +32,9 @@ class BackgroundLoop:
         self._stopped = False
         self._lock = threading.RLock()  # a finaliser can call stop() in the middle of submit()
         self._pid = os.getpid()
-        self._thread = threading.Thread(target=self._serve, name="automorph", daemon=True)
+        work = (self._stopping.wait(), self._loop)
+        self._thread = threading.Thread(target=run_loop, args=work, name="automorph", daemon=True)
         self._thread.start()
-
-    def _serve(self) -> None:
-        # The runner cancels and awaits whatever is left, so connections close in order.
-        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
-            runner.run(self._stopping.wait())
 
     @property
     def usable(self) -> bool:

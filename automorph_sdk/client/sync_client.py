@@ -93,7 +93,10 @@ class SyncAutomorphClient(SyncToolMethods):
                 return
             # Taken away, so that no other thread stops it under us.
             loop, self._loop = self._loop, None
-        loop = loop if loop and loop.usable else BackgroundLoop()
+        if not (loop and loop.usable):
+            if self.async_client.closed:  # at exit, Python 3.12 would refuse a new thread
+                return
+            loop = BackgroundLoop()
         try:
             loop.run(self.async_client.close())
         finally:

@@ -9,6 +9,7 @@ from time import monotonic, time
 from typing import Any, TypeVar
 
 from automorph_sdk.client.async_client import AutomorphClient
+from automorph_sdk.client.background import run_loop
 from automorph_sdk.client.network import SANDBOX, backoff
 from automorph_sdk.errors import (
     AutomorphError,
@@ -88,7 +89,7 @@ class Subscription:
 
     def _serve(self) -> None:
         try:
-            asyncio.run(self._serve_until_closed())
+            run_loop(self._serve_until_closed())
         finally:
             self.client.on_close.discard(self.close)
             self.status, self.finished = "disconnected", True

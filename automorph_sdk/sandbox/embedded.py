@@ -7,6 +7,7 @@ from pathlib import Path
 from threading import Thread
 from typing import Self
 
+from automorph_sdk.client.background import run_loop
 from automorph_sdk.errors import InvalidArgumentsError
 from automorph_sdk.sandbox.controls import SandboxControls
 from automorph_sdk.sandbox.server import serve
@@ -46,7 +47,7 @@ class Sandbox(SandboxControls):
                     raise
                 started.set_exception(error)
 
-        self._thread = Thread(target=asyncio.run, args=[run()], name="automorph-sandbox", daemon=True)
+        self._thread = Thread(target=run_loop, args=[run()], name="automorph-sandbox", daemon=True)
         self._thread.start()
         self._url = started.result()
         return self

@@ -1,6 +1,8 @@
 import asyncio
 import os
 import signal
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,6 +10,7 @@ import pytest
 
 from automorph_sdk import ConnectionFailedError, InvalidBlobError, OutcomeUnknownError
 from automorph_sdk.client import SyncAutomorphClient
+from automorph_sdk.sandbox import Sandbox
 from tests.client.calls import BID, FOREVER_MS
 from tests.support.waiting import wait_until
 
@@ -72,6 +75,26 @@ def test_closing_from_many_threads_while_others_call(js_server, identity):
             job.result(20)
         pool.shutdown()
         client.close()
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "pass",
+        "atexit.register(client.close)",
+        "client.close(); atexit.register(client.close)",
+        "atexit.register(client.events().__enter__().__exit__)",
+    ],
+)
+def test_a_program_exits_quietly_however_it_closes(home, ending):
+    script = (
+        "import atexit\n"
+        "from automorph_sdk.client import register_new_agent_sync\n"
+        f"client, _, _ = register_new_agent_sync('a', 'sandbox', profile='a')\n{ending}"
+    )
+    with Sandbox(home / "sandbox"):
+        done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
 
 
 def test_ctrl_c_withdraws_the_call_and_the_client_goes_on(js_server, identity):
