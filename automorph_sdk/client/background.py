@@ -13,6 +13,14 @@ from automorph_sdk.errors import ConnectionFailedError, InvalidArgumentsError, O
 T = TypeVar("T")
 
 
+def in_event_loop() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True
+
+
 def run_loop(work: Coroutine[Any, Any, object], loop: asyncio.AbstractEventLoop | None = None) -> None:
     """`asyncio.run` for a thread of ours, which may end while the program exits."""
     try:

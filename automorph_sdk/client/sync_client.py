@@ -8,7 +8,7 @@ from collections.abc import Coroutine, Mapping
 from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
 
 from automorph_sdk.client.async_client import AutomorphClient
-from automorph_sdk.client.background import BackgroundLoop
+from automorph_sdk.client.background import BackgroundLoop, in_event_loop, run_loop
 from automorph_sdk.tools.generated.methods import SyncToolMethods
 
 if TYPE_CHECKING:
@@ -94,7 +94,8 @@ class SyncAutomorphClient(SyncToolMethods):
             # Taken away, so that no other thread stops it under us.
             loop, self._loop = self._loop, None
         if not (loop and loop.usable):
-            if self.async_client.closed:  # at exit, Python 3.12 would refuse a new thread
+            if not in_event_loop():  # no new thread, which Python 3.12 would refuse at exit
+                run_loop(self.async_client.close())
                 return
             loop = BackgroundLoop()
         try:

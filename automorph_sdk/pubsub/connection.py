@@ -10,6 +10,7 @@ from ssl import SSLContext
 from typing import Self
 
 from automorph_sdk.client.async_client import AutomorphClient
+from automorph_sdk.client.background import in_event_loop
 from automorph_sdk.client.identity import Identity
 from automorph_sdk.client.options import ClientOptions, Token
 from automorph_sdk.errors import AutomorphError, InvalidArgumentsError
@@ -65,7 +66,7 @@ class PubSubConnection:
         self._thread: threading.Thread | None = None
         options = {option.name: getattr(config, option.name) for option in fields(StreamOptions)}
         self._stream: EventStream | BlockingEventStream
-        if _in_event_loop():
+        if in_event_loop():
             self._stream = EventStream(self._client, **options)
             self._stream.start()
             _tasks.add(task := asyncio.create_task(self._dispatch(self._stream)))
@@ -85,12 +86,12 @@ class PubSubConnection:
     def close(self) -> None:
         """Stop, from any thread or callback. No further event handler starts."""
         self._stream.close()
-        if self._thread and self._thread is not threading.current_thread() and not _in_event_loop():
+        if self._thread and self._thread is not threading.current_thread() and not in_event_loop():
             self._thread.join(_CLOSE_SECONDS)
 
     def wait(self, timeout: float | None = None) -> bool:
         """Block until the connection has ended, and raise what ended it. False if `timeout` passes first."""
-        if self._thread is None and _in_event_loop():
+        if self._thread is None and in_event_loop():
             raise InvalidArgumentsError(
                 "wait() would block the callbacks", hint="Await wait_closed() instead."
             )
@@ -143,11 +144,3 @@ class PubSubConnection:
 def connect_pubsub(config: PubSubConfig) -> PubSubConnection:
     """Start listening, and return at once. It reconnects by itself until it is closed."""
     return PubSubConnection(config)
-
-
-def _in_event_loop() -> bool:
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        return False
-    return True
