@@ -1,12 +1,14 @@
 """The guard: one decision, and what guard and journal add to a call, on an empty and on a full store."""
 
+import os
 import shutil
+import sys
 import tempfile
 import time
 from pathlib import Path
 
 import harness
-from harness import Case, ours
+from harness import ROOT, Case, ours
 
 DAYS = ["mon", "tue", "wed", "thu", "fri", "sat", "sun"]
 STORED = 1_000_000
@@ -63,15 +65,19 @@ def decide(shape):
     yield lambda: rulebook.decide(call)
 
 
-def open_guard(folder, template):
+def open_guard(folder, source):
+    """`source` is a PostgreSQL URL, a folder with a store to copy, or None for an empty one."""
     from automorph_sdk.guard import Guard
 
-    if template:
-        shutil.copytree(template, folder, dirs_exist_ok=True)
+    if source and "://" in source:
+        os.environ["AUTOMORPH_HOME"] = folder  # for the journal's key
+        return Guard(policy_of("stacked"), store=source)
+    if source:
+        shutil.copytree(source, folder, dirs_exist_ok=True)
     return Guard(policy_of("stacked"), store=Path(folder, "state.db"))
 
 
-async def marketplace_call(name, arguments, template, alone=False):
+async def marketplace_call(name, arguments, source, alone=False):
     """With `alone`, each call commits for itself, as one does that follows no other closely."""
     from automorph_sdk.guard import controls
     from automorph_sdk.tools import TOOLS
@@ -79,7 +85,7 @@ async def marketplace_call(name, arguments, template, alone=False):
     if alone:
         controls.LEASE_SECONDS = 0
 
-    with tempfile.TemporaryDirectory() as folder, open_guard(folder, template) as guard:
+    with tempfile.TemporaryDirectory() as folder, open_guard(folder, source) as guard:
 
         async def work():
             ticket = await guard.admit_call(TOOLS[name], arguments, private_key=KEY)
@@ -88,8 +94,8 @@ async def marketplace_call(name, arguments, template, alone=False):
         yield work
 
 
-def function_call(template):
-    with tempfile.TemporaryDirectory() as folder, open_guard(folder, template) as guard:
+def function_call(source):
+    with tempfile.TemporaryDirectory() as folder, open_guard(folder, source) as guard:
         action = guard.action("create_note")(lambda text, tags: None)
         yield lambda: action(REQUEST["description"], tags=REQUEST["tags"])
 
@@ -110,26 +116,36 @@ def fill(folder):
                 guard.journal.flush()
 
 
+def call_cases(label, new_store):
+    for words, contender, goal in (
+        ("a read", ours(marketplace_call, "get_bid", {"bid_id": BID["request_id"]}, new_store()), 150e-6),
+        ("a write among others", ours(marketplace_call, "create_bid", BID, new_store()), 150e-6),
+        ("a write alone", ours(marketplace_call, "create_bid", BID, new_store(), True), 150e-6),
+        ("a function", ours(function_call, new_store()), 150e-6),
+        ("a spend", ours(marketplace_call, "create_request", REQUEST, new_store()), None),
+    ):
+        yield Case(f"guard and journal: {words}, {label}", contender, clock="wall", under=goal)
+
+
 def cases():
+    sys.path.append(str(ROOT))
+    import pytest
+
+    from tests.support.stores import postgres_server
+
     shapes = {"spread": "over many actions", "stacked": "all on this action", "every kind": "of every kind"}
     for shape, words in shapes.items():
         yield Case(f"guard: decide, 100 rules {words}", ours(decide, shape), under=10e-6)
+    yield from call_cases("empty store", lambda: None)
     with tempfile.TemporaryDirectory() as full:
-        for template, label in ((None, "empty store"), (full, "a million entries")):
-            if template:
-                fill(full)
-            for words, contender, goal in (
-                (
-                    "a read",
-                    ours(marketplace_call, "get_bid", {"bid_id": BID["request_id"]}, template),
-                    150e-6,
-                ),
-                ("a write among others", ours(marketplace_call, "create_bid", BID, template), 150e-6),
-                ("a write alone", ours(marketplace_call, "create_bid", BID, template, True), 150e-6),
-                ("a function", ours(function_call, template), 150e-6),
-                ("a spend", ours(marketplace_call, "create_request", REQUEST, template), None),
-            ):
-                yield Case(f"guard and journal: {words}, {label}", contender, clock="wall", under=goal)
+        fill(full)
+        yield from call_cases("a million entries", lambda: full)
+    try:
+        server = postgres_server()
+    except pytest.skip.Exception as missing:
+        print(f"The PostgreSQL rows are left out: {missing}", file=sys.stderr)
+    else:
+        yield from call_cases("PostgreSQL", server.new_store_url)
 
 
 if __name__ == "__main__":
