@@ -10,9 +10,9 @@ from automorph_sdk.errors import AutomorphError
 from automorph_sdk.guard import Guard
 from automorph_sdk.jobs import JobRecord, JobStore
 from automorph_sdk.journal import Entry
+from automorph_sdk.signing.jsontext import MAX_SAFE_INTEGER
 
 PAGE = 50
-_LARGEST_EXACT = 2**53 - 1
 _LONGEST_LISTED_DATA = 16_000
 
 
@@ -78,4 +78,4 @@ def _exact(value: object) -> object:
         return {name: _exact(item) for name, item in value.items()}
     if isinstance(value, list | tuple):
         return [_exact(item) for item in value]
-    return str(value) if isinstance(value, int) and abs(value) > _LARGEST_EXACT else value
+    return str(value) if isinstance(value, int) and abs(value) > MAX_SAFE_INTEGER else value

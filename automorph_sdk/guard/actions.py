@@ -22,16 +22,12 @@ def guarded(
 ) -> Function:
     """Wrap `function`. Each of `readers` works out one option of `Guard.admit` from the call."""
     signature = inspect.signature(function)
-    rest = [each.name for each in signature.parameters.values() if each.kind is each.VAR_KEYWORD]
     owner = [first for first in list(signature.parameters)[:1] if first in ("self", "cls")]
     wanted = {option: _parameter_names(reader) for option, reader in readers.items()}
 
     def describe(args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         bound = signature.bind(*args, **kwargs)
-        bound.apply_defaults()
-        arguments = dict(bound.arguments)
-        for catch_all in rest:  # Rules name `amount`, and not `kwargs.amount`.
-            arguments = arguments.pop(catch_all) | arguments
+        arguments = named_arguments(bound)
         options: dict[str, Any] = {}
         for option, reader in readers.items():
             names = wanted[option]
@@ -83,6 +79,16 @@ def guarded(
         if inspect.isgeneratorfunction(body):
             return yielding
     return blocking
+
+
+def named_arguments(bound: inspect.BoundArguments) -> dict[str, Any]:
+    """Fill in the defaults, and return the arguments as rules name them: `amount`, not `kwargs.amount`."""
+    bound.apply_defaults()
+    arguments = dict(bound.arguments)
+    for parameter in bound.signature.parameters.values():
+        if parameter.kind is parameter.VAR_KEYWORD:
+            arguments = arguments.pop(parameter.name) | arguments
+    return arguments
 
 
 def _parameter_names(reader: Function) -> set[str] | None:

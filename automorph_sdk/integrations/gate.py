@@ -15,6 +15,7 @@ from pydantic import BaseModel
 from automorph_sdk.common.names import did_you_mean
 from automorph_sdk.errors import AutomorphError, GuardError, InvalidArgumentsError
 from automorph_sdk.guard import ApprovalPendingError, Guard
+from automorph_sdk.guard.actions import named_arguments
 from automorph_sdk.guard.call import new_id
 from automorph_sdk.integrations.toolset.replies import Reply, failure, pending
 
@@ -97,10 +98,11 @@ class Gate:
         signature = inspect.signature(like)
 
         def blocking(*args: Any, **kwargs: Any) -> Any:
-            return self.run(sieve(_by_name(signature, args, kwargs)), lambda: function(*args, **kwargs))
+            arguments = sieve(named_arguments(signature.bind(*args, **kwargs)))
+            return self.run(arguments, lambda: function(*args, **kwargs))
 
         async def awaiting(*args: Any, **kwargs: Any) -> Any:
-            arguments = sieve(_by_name(signature, args, kwargs))
+            arguments = sieve(named_arguments(signature.bind(*args, **kwargs)))
             return await self.run_async(arguments, lambda: function(*args, **kwargs))
 
         return disguised(awaiting if awaits or is_async(function) else blocking, like)
@@ -214,16 +216,6 @@ def _hold(**arguments: Any) -> Iterator[None]:
 
 async def _hold_async(**arguments: Any) -> AsyncIterator[None]:
     yield
-
-
-def _by_name(signature: inspect.Signature, args: tuple[Any, ...], kwargs: Arguments) -> Arguments:
-    bound = signature.bind(*args, **kwargs)
-    bound.apply_defaults()
-    arguments = dict(bound.arguments)
-    for parameter in signature.parameters.values():
-        if parameter.kind is parameter.VAR_KEYWORD:
-            arguments = arguments.pop(parameter.name) | arguments
-    return arguments
 
 
 def _recast(model: BaseModel, kind: type[Model]) -> Model:

@@ -11,8 +11,9 @@ from yarl import URL
 
 from automorph_sdk.client.options import ClientOptions
 from automorph_sdk.client.transport.http_status import status_error
-from automorph_sdk.errors import ConnectionFailedError, InvalidArgumentsError, InvalidBlobError
-from automorph_sdk.signing.jsontext import MAX_MESSAGE_BYTES, JsonObject, dump_json, parse_json
+from automorph_sdk.errors import ConnectionFailedError
+from automorph_sdk.signing.blobs import read_blob
+from automorph_sdk.signing.jsontext import MAX_MESSAGE_BYTES, JsonObject, dump_json
 
 #: After this long with no pause, nothing that was held up is still on its way.
 _DRAIN_SECONDS = 60
@@ -25,13 +26,7 @@ def lost(reason: object, code: str = "connection_lost") -> ConnectionFailedError
 
 
 def read_frame(text: str | bytes) -> JsonObject:
-    try:
-        frame = parse_json(text)
-    except InvalidArgumentsError as error:
-        raise InvalidBlobError(f"a frame is unreadable: {error}", code="malformed") from error
-    if type(frame) is not dict:
-        raise InvalidBlobError("a frame is not a JSON object", code="malformed")
-    return frame
+    return read_blob(text, "a frame")
 
 
 class Wire:

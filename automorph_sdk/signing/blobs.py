@@ -60,16 +60,16 @@ def create_signed_input(
     return sign_blob(payload, secret)
 
 
-def read_blob(blob: str | bytes) -> JsonObject:
-    """Return a blob's fields, envelope included, WITHOUT checking them."""
+def read_blob(blob: str | bytes, what: str = "the blob") -> JsonObject:
+    """Return a blob's fields, envelope included, WITHOUT checking them. `what` names it in errors."""
     if not isinstance(blob, (str, bytes)):
         raise InvalidBlobError(f"a blob is JSON text, not a {type(blob).__name__}", code="malformed")
     try:
         fields = parse_json(blob)
     except InvalidArgumentsError as error:
-        raise InvalidBlobError(f"the blob is unreadable: {error}", code="malformed") from error
+        raise InvalidBlobError(f"{what} is unreadable: {error}", code="malformed") from error
     if type(fields) is not dict:
-        raise InvalidBlobError("the blob is not a JSON object", code="malformed")
+        raise InvalidBlobError(f"{what} is not a JSON object", code="malformed")
     return fields
 
 

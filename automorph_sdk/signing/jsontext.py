@@ -22,6 +22,7 @@ MAX_MESSAGE_BYTES = 32 * 1024 * 1024
 MAX_DEPTH = 100
 #: orjson reserves hundreds of bytes for each item of a list, and crashes where it cannot have them.
 MAX_VALUES = 2_000_000
+MAX_SAFE_INTEGER = 2**53 - 1
 
 JsonObject = dict[str, Any]
 
@@ -34,7 +35,6 @@ _STRICT = (
     | orjson.OPT_PASSTHROUGH_DATETIME
     | orjson.OPT_PASSTHROUGH_SUBCLASS
 )
-_SAFE_INTEGER = 2**53 - 1
 _CONTAINERS = frozenset({dict, list})
 _PLAIN_TYPES = _CONTAINERS | WRITTEN_ALIKE | {float}
 
@@ -162,7 +162,7 @@ def spell_number(number: float, path: str = "") -> str:
         if not isfinite(number):
             raise InvalidArgumentsError(f"{path or 'a number'} is {number}, which JSON cannot hold")
         return _spell_double(float(number))
-    if abs(number) <= _SAFE_INTEGER:
+    if abs(number) <= MAX_SAFE_INTEGER:
         return str(int(number))
     if number.bit_length() < 1024:
         from decimal import Decimal

@@ -1,6 +1,7 @@
 """Which token posted which request, so that one token cannot use another's jobs."""
 
 from automorph_sdk.errors import PolicyBlockError
+from automorph_sdk.guard.call import job_id
 from automorph_sdk.journal import Store
 
 
@@ -13,14 +14,14 @@ class Owners:
         def insert() -> None:
             with self._store.transaction(durable=True) as tx:
                 tx.execute(
-                    "INSERT INTO toolset_owners VALUES (?, ?) ON CONFLICT DO NOTHING", (_key(job), token)
+                    "INSERT INTO toolset_owners VALUES (?, ?) ON CONFLICT DO NOTHING", (job_id(job), token)
                 )
 
         await self._store.call(insert)
 
     async def owns(self, job: str, token: str) -> bool:
         found = "SELECT 1 FROM toolset_owners WHERE job = ? AND token = ?"
-        return await self._store.call(self._store.one, found, (_key(job), token)) is not None
+        return await self._store.call(self._store.one, found, (job_id(job), token)) is not None
 
     @staticmethod
     def refusal(job: str) -> PolicyBlockError:
@@ -29,7 +30,3 @@ class Owners:
             code="not_yours",
             hint="Nothing was sent. A caller can act only on the jobs and requests that it posted.",
         )
-
-
-def _key(job: str) -> str:
-    return job.strip().lower()
