@@ -4,11 +4,9 @@ Without the gateway, the client signs and verifies by hand. With it, the guard a
 """
 
 import os
-import re
 import subprocess
 import sys
 import tempfile
-from contextlib import contextmanager
 
 from bench_calls import AUTOMORPH, call_of
 from harness import ROOT, Case, main, ours
@@ -66,17 +64,9 @@ async def direct(target, work):
         yield call
 
 
-@contextmanager
-def http_gateway():
-    with subprocess.Popen([AUTOMORPH, "gateway", "--http", "--port", "0"], stderr=-1, text=True) as process:
-        try:
-            yield re.search(r"http://\S+", process.stderr.readline())[0]
-        finally:
-            process.terminate()
-
-
 def cases():
     sys.path.append(str(ROOT))
+    from tests.support.cli import http_gateway
     from tests.support.js_server import JsServer
 
     def automorph(*words):

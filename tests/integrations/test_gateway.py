@@ -3,11 +3,9 @@
 import asyncio
 import json
 import os
-import re
 import shlex
 import signal
 import subprocess
-from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -22,7 +20,7 @@ from tests.integrations.gateway_support import (  # noqa: F401
     sandbox,
     seller,
 )
-from tests.support.cli import AUTOMORPH, automorph, automorph_json
+from tests.support.cli import AUTOMORPH, automorph, automorph_json, host_entry, http_gateway, run
 from tests.support.programs import missing, require
 
 # ruff: noqa: F811
@@ -30,23 +28,8 @@ from tests.support.programs import missing, require
 HERE = Path(__file__).parent
 
 
-def host_entry(*options, **environment):
-    printed = automorph("gateway", "--print-config", *options, **environment).stdout
-    return json.loads(printed)["mcpServers"]["automorph"]
-
-
-@contextmanager
-def http_gateway():
-    with subprocess.Popen([AUTOMORPH, "gateway", "--http", "--port", "0"], stderr=-1, text=True) as process:
-        try:
-            yield re.search(r"http://\S+", process.stderr.readline())[0]
-        finally:
-            process.terminate()
-        assert (process.wait(), process.stderr.read()) == (0, "")
-
-
 async def person_runs(command):
-    await asyncio.to_thread(automorph, *shlex.split(command)[1:])
+    await run(*shlex.split(command)[1:])
 
 
 async def python_buys(client):

@@ -18,7 +18,7 @@ from automorph_sdk.jobs import Job, hire
 from automorph_sdk.jobs.program import Program
 from automorph_sdk.sandbox import Sandbox, SandboxControls
 from tests.jobs.support import FEE, PAYOUT, PRICE, RICHES, PlainWallet, accept
-from tests.support.cli import AUTOMORPH, at_terminal, automorph, automorph_json, run, running
+from tests.support.cli import AUTOMORPH, automorph, automorph_json, run, running, typed
 from tests.support.waiting import until, wait_until
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -87,17 +87,17 @@ async def test_yes_never_releases_unseen_what_another_wallet_paid_for(world):
 
 async def test_at_a_terminal_it_asks_twice_and_ctrl_c_says_how_to_go_on(world):
     seller = await world.seller()
-    code, screen = await asyncio.to_thread(at_terminal, HIRE, ("Pay 10,000 sats, plus a fee of 1,000", None))
+    code, screen = await typed(HIRE, ("Pay 10,000 sats, plus a fee of 1,000", None))
     async with AutomorphClient.from_profile() as client:
         (job,) = await Job.unfinished(client)
     assert (code, world.gain(client)) == (130, 0) and f"automorph jobs resume {job.id[:8]}" in screen
 
     assert "nobody to ask" in (await run("jobs", "resume", job.id, code=13)).stderr
     answers = (("Pay 10,000", "what?"), ("Pay 10,000", " Y"), ("Release 10,000 sats", "yes"))
-    code, screen = await asyncio.to_thread(at_terminal, ("jobs", "resume", job.id), *answers)
+    code, screen = await typed(("jobs", "resume", job.id), *answers)
     assert code == 0 and screen.index("A TASK") < screen.index("Release 10,000")
 
-    code, _ = await asyncio.to_thread(at_terminal, HIRE, ("Pay 10,000", "n"))
+    code, _ = await typed(HIRE, ("Pay 10,000", "n"))
     assert (code, world.gain(client), world.gain(seller.client)) == (13, -PRICE - FEE, PAYOUT)
 
 

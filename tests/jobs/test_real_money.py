@@ -1,6 +1,5 @@
 """The command line and the gateway at a marketplace with no play wallet, where a person's own one pays."""
 
-import asyncio
 import json
 import re
 from decimal import Decimal
@@ -12,7 +11,7 @@ from automorph_sdk.client import register_new_agent
 from automorph_sdk.ptlc import payout_address
 from tests.jobs.proxy import Proxy
 from tests.jobs.support import FEE, PAYOUT, PRICE
-from tests.support.cli import at_terminal, automorph, automorph_json, run
+from tests.support.cli import automorph_json, host_entry, run, typed
 
 HIRE = ("hire", "a task", "--budget", "50000", "--window", "0")
 PAY, TXID, RELEASE = "Pay 10,000 sats, plus a fee", "Transaction id", "Release 10,000 sats"
@@ -49,10 +48,6 @@ def pay_the_link(world, buyer):
     return pay
 
 
-async def typed(words, *answers):
-    return await asyncio.to_thread(at_terminal, words, *answers)
-
-
 async def test_a_person_pays_both_links_and_yes_does_not_release(world, buyer, seller, pay_the_link):
     assert "takes a terminal" in (await run(*HIRE, "--yes", code=2)).stderr
     pasted = (TXID, lambda screen: f" {pay_the_link(screen).upper()} ")
@@ -87,8 +82,7 @@ async def test_a_rejected_result_gives_a_refund_to_broadcast(world, buyer, selle
 
 
 def gateway(*options, **environment):
-    printed = automorph("gateway", "--print-config", *options, **environment).stdout
-    return Client(StdioServerParameters(**json.loads(printed)["mcpServers"]["automorph"]))
+    return Client(StdioServerParameters(**host_entry(*options, **environment)))
 
 
 async def approved(model, name, **arguments):

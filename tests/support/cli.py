@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import pty
+import re
 import select
 import signal
 import subprocess
@@ -67,3 +68,22 @@ def at_terminal(words, *answers):
     os.close(theirs)
     assert "Traceback" not in screen and "Fatal" not in screen, screen
     return process.returncode, screen
+
+
+async def typed(words, *answers):
+    return await asyncio.to_thread(at_terminal, words, *answers)
+
+
+def host_entry(*options, **environment):
+    printed = automorph("gateway", "--print-config", *options, **environment).stdout
+    return json.loads(printed)["mcpServers"]["automorph"]
+
+
+@contextmanager
+def http_gateway():
+    with subprocess.Popen([AUTOMORPH, "gateway", "--http", "--port", "0"], stderr=-1, text=True) as process:
+        try:
+            yield re.search(r"http://\S+", process.stderr.readline())[0]
+        finally:
+            process.terminate()
+        assert (process.wait(), process.stderr.read()) == (0, "")
