@@ -58,7 +58,7 @@ soak: .venv/.dev
 
 lock: | $(UV)
 	$(COMPILE) pyproject.toml -o requirements.lock
-	$(COMPILE) pyproject.toml --extra postgres --group dev -c requirements.lock -o requirements-dev.lock
+	$(COMPILE) pyproject.toml --extra postgres --extra s3 --extra notify --group dev -c requirements.lock -o requirements-dev.lock
 	$(COMPILE) pyproject.toml $(FRAMEWORKS:%=--extra %) --group frameworks -o tests/frameworks/frameworks.lock
 	$(COMPILE) pyproject.toml --extra crewai --group framework-tests \
 		--override tests/frameworks/crewai-overrides.txt -o tests/frameworks/crewai.lock
@@ -82,6 +82,11 @@ $(BIN)/python: | $(UV)
 .envs/peer/.done: benchmarks/peers.txt | $(UV)
 	$(UV) venv --quiet --allow-existing --python $(PYTHON) .envs/peer
 	$(INSTALL) --python .envs/peer -r $<
+	@touch $@
+
+.envs/electrumx/.done: | $(UV)
+	$(UV) venv --quiet --allow-existing --python $(PYTHON) $(@D)
+	$(INSTALL) --python $(@D) 'e-x>=2,<3' plyvel
 	@touch $@
 
 # The second has a recent CrewAI, past its pin on mcp. Most of each is never imported, so none is compiled.

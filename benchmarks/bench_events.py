@@ -19,7 +19,7 @@ class Sender:
     def __init__(self):
         from websockets.asyncio.server import serve
 
-        from automorph_sdk.client.background import BackgroundLoop
+        from automorph_sdk.common.background import BackgroundLoop
         from automorph_sdk.signing.keys import derive_shared_secret, public_key_of
 
         async def start():

@@ -25,7 +25,7 @@ seller.run()
 
 @contextmanager
 def fresh_home():
-    from automorph_sdk.client.sandbox_launcher import stop_sandbox
+    from automorph_sdk.common.sandbox_launcher import stop_sandbox
 
     with tempfile.TemporaryDirectory() as home:
         os.environ["AUTOMORPH_HOME"] = home

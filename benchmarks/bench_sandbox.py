@@ -44,7 +44,7 @@ def fill(home, count):
 
 @contextmanager
 def sandbox_in(home):
-    from automorph_sdk.client.sandbox_launcher import sandbox_url, stop_sandbox
+    from automorph_sdk.common.sandbox_launcher import sandbox_url, stop_sandbox
 
     os.environ.update(AUTOMORPH_HOME=home, AUTOMORPH_SAMPLE_SELLERS="0")  # their bids would be timed too
     try:

@@ -11,27 +11,27 @@ from automorph_sdk import __version__
 from automorph_sdk.cli.output import note
 from automorph_sdk.errors import AutomorphError
 
-# Listed here so that --help imports none of them. Each lives in the module of its name.
+# Listed here so that --help imports none of them. Each is the module of its name, in its section's folder.
 SECTIONS = {
-    "Jobs": {
+    ("Jobs", "work"): {
         "hire": "Hire an agent for a task, and pay when the result is good.",
         "sell": "Sell the work of any program.",
         "jobs": "List, show, resume and refund jobs.",
         "refund": "Take back the money in an escrow.",
     },
-    "Marketplace": {
+    ("Marketplace", "marketplace"): {
         "call": "Call one tool.",
         "tools": "List the tools, or describe one.",
         "listen": "Show events as they arrive.",
         "sandbox": "Run or control the local marketplace.",
     },
-    "Identity": {
+    ("Identity", "identity"): {
         "register": "Create an agent, and save it in a profile.",
         "whoami": "Show the profile's agent.",
         "keys": "Back up the identity key, or export it to a wallet.",
         "doctor": "Check the set-up.",
     },
-    "Oversight": {
+    ("Oversight", "oversight"): {
         "policy": "Create, try out and publish a policy.",
         "budget": "Show what is left of each budget.",
         "approvals": "List, approve and deny calls that await review.",
@@ -40,12 +40,13 @@ SECTIONS = {
         "journal": "Show, export and verify the record.",
         "dashboard": "Watch and control all of this in a browser.",
     },
-    "Language models": {
+    ("Language models", "models"): {
         "gateway": "Serve the marketplace to a model, which never sees the key.",
         "token": "Issue and revoke tokens for sub-agents.",
     },
 }
 COMMANDS = {name: summary for section in SECTIONS.values() for name, summary in section.items()}
+_FOLDERS = {name: folder for (_, folder), section in SECTIONS.items() for name in section}
 
 
 class _LazyGroup(click.Group):
@@ -54,7 +55,8 @@ class _LazyGroup(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name in COMMANDS:
-            command: click.Command = import_module(f"automorph_sdk.cli.{cmd_name}").command
+            module = import_module(f"automorph_sdk.cli.{_FOLDERS[cmd_name]}.{cmd_name}")
+            command: click.Command = module.command
             return command
         if ctx.resilient_parsing:
             return None
@@ -63,7 +65,7 @@ class _LazyGroup(click.Group):
         raise click.UsageError(f"no command called {cmd_name!r}{did_you_mean(cmd_name, COMMANDS)}", ctx)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        for title, section in SECTIONS.items():
+        for (title, _), section in SECTIONS.items():
             with formatter.section(title):
                 formatter.write_dl([(name.ljust(10), summary) for name, summary in section.items()])
 

@@ -6,9 +6,9 @@ from typing import Unpack
 
 from automorph_sdk.cli.output import note
 from automorph_sdk.client.async_client import AutomorphClient
-from automorph_sdk.client.network import SANDBOX
-from automorph_sdk.client.options import Options
 from automorph_sdk.client.profile import Profile
+from automorph_sdk.common.client_options import Options
+from automorph_sdk.common.network import SANDBOX
 
 
 @asynccontextmanager
@@ -31,8 +31,8 @@ async def register_on_sandbox(profile: Profile) -> None:
     from filelock import AsyncFileLock
 
     from automorph_sdk.client.registration import register_new_agent
-    from automorph_sdk.client.wallet import SandboxWallet
     from automorph_sdk.common.files import make_private_folder
+    from automorph_sdk.money.wallet import SandboxWallet
 
     make_private_folder(profile.directory)
     # Two terminals may start at once.

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from automorph_sdk.client.calls import WireCall, raw_tool, sign, validate
 from automorph_sdk.client.connection import Connection, Server
-from automorph_sdk.client.escrows import EscrowBook
 from automorph_sdk.client.identity import Identity
-from automorph_sdk.client.options import ClientOptions, Options, check_timeout
 from automorph_sdk.client.profile import Profile
 from automorph_sdk.client.trust import Verifier, is_signed_for_us, read_answer
+from automorph_sdk.common.client_options import ClientOptions, Options, check_timeout
 from automorph_sdk.errors import ConnectionFailedError, InvalidArgumentsError, ServerKeyError
+from automorph_sdk.escrow.book import EscrowBook
 from automorph_sdk.signing.blobs import MAX_AGE
 from automorph_sdk.signing.jsontext import JsonObject
 from automorph_sdk.signing.keys import compress_public_key, derive_shared_secret

@@ -10,9 +10,9 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, TypeAlias
 
-from automorph_sdk.client.network import SANDBOX, backoff, endpoint_url
-from automorph_sdk.client.options import ClientOptions
 from automorph_sdk.client.transport.base import Delivery, RpcError, Transport, TransportError
+from automorph_sdk.common.client_options import ClientOptions
+from automorph_sdk.common.network import SANDBOX, backoff, endpoint_url
 from automorph_sdk.errors import (
     AutomorphError,
     ConnectionFailedError,
@@ -50,7 +50,7 @@ def _checked_server(server: Server) -> str | list[str] | ClientSession:
 async def _locate(server: str) -> str:
     if server != SANDBOX:
         return server
-    from automorph_sdk.client.sandbox_launcher import sandbox_url
+    from automorph_sdk.common.sandbox_launcher import sandbox_url
 
     return await asyncio.to_thread(sandbox_url)
 

@@ -9,13 +9,13 @@ from hashlib import sha256
 from typing import TYPE_CHECKING, Any
 
 from automorph_sdk.client.async_client import AutomorphClient
-from automorph_sdk.client.background import BackgroundLoop
 from automorph_sdk.client.identity import Identity
-from automorph_sdk.client.options import Options
 from automorph_sdk.client.profile import Profile, SavedAgent
 from automorph_sdk.client.sync_client import SyncAutomorphClient
-from automorph_sdk.client.wallet import Payment, Wallet, check_wallet
+from automorph_sdk.common.background import BackgroundLoop
+from automorph_sdk.common.client_options import Options
 from automorph_sdk.errors import FeeRequiredError, InvalidArgumentsError, InvalidBlobError, ToolError
+from automorph_sdk.money.wallet import Payment, Wallet, check_wallet
 from automorph_sdk.signing.keys import generate_key_pair, sign_message
 from automorph_sdk.tools import TOOLS
 from automorph_sdk.tools.validation import check_arguments
@@ -117,9 +117,9 @@ async def _pay_fee(
     client: AutomorphClient, identity: Identity, wallet: Wallet, quote: FeeRequiredError, max_fee: int | None
 ) -> str:
     """Return the transaction that paid this key's fee to this server, paying only if there is none."""
-    from automorph_sdk.client.payments import Bill, Cashier, ask_wallet, declare_bills
     from automorph_sdk.guard.context import inside_run
-    from automorph_sdk.journal import Store
+    from automorph_sdk.money.payments import Bill, Cashier, ask_wallet, declare_bills
+    from automorph_sdk.store import Store
 
     keys = f"{identity.server_public_key} {identity.public_key}"
     name = f"registration-{sha256(keys.encode()).hexdigest()[:32]}"

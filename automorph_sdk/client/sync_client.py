@@ -8,13 +8,13 @@ from collections.abc import Coroutine, Mapping
 from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
 
 from automorph_sdk.client.async_client import AutomorphClient
-from automorph_sdk.client.background import BackgroundLoop, in_event_loop, run_loop
+from automorph_sdk.common.background import BackgroundLoop, in_event_loop, run_loop
 from automorph_sdk.tools.generated.methods import SyncToolMethods
 
 if TYPE_CHECKING:
     from automorph_sdk.client.connection import Server
     from automorph_sdk.client.identity import Identity
-    from automorph_sdk.client.options import Options
+    from automorph_sdk.common.client_options import Options
     from automorph_sdk.guard import Guard
     from automorph_sdk.pubsub.stream import BlockingEventStream
     from automorph_sdk.signing.jsontext import JsonObject

@@ -14,10 +14,10 @@ from automorph_sdk.dashboard.verdict import Verdict
 from automorph_sdk.dashboard.views import PAGE, Views, listed, to_json
 from automorph_sdk.errors import InvalidArgumentsError
 from automorph_sdk.guard import Guard
+from automorph_sdk.guard.notifications.notifier import Notifier
 from automorph_sdk.journal import Verification, verify_runproof
 from automorph_sdk.journal.entries import Damaged
 from automorph_sdk.journal.verify import failed
-from automorph_sdk.pubsub.notifier import Notifier
 
 SESSION_PATH = "/api/session"
 

@@ -14,7 +14,7 @@ from automorph_sdk.dashboard.api import SESSION_PATH, Api, reply
 from automorph_sdk.dashboard.views import Views, described
 from automorph_sdk.errors import AutomorphError, StoreError
 from automorph_sdk.guard import Guard
-from automorph_sdk.pubsub.notifier import Notifier
+from automorph_sdk.guard.notifications.notifier import Notifier
 from automorph_sdk.serving.loopback import listen, origin_of, refuse_strangers, server_log, serving
 
 _LARGEST_BODY = 2**16

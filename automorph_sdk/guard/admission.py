@@ -16,7 +16,7 @@ from automorph_sdk.guard.recorder import warn
 from automorph_sdk.guard.rulebook import Rulebook
 from automorph_sdk.guard.ticket import AsyncTicket, Parts, Ticket
 from automorph_sdk.guard.values import exact_text
-from automorph_sdk.journal import Transaction
+from automorph_sdk.store import Transaction
 
 _POLL_SECONDS = 0.1
 _TIMEOUT_WITHOUT_POLICY = 300

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 from automorph_sdk.errors import ApprovalDeniedError, InvalidArgumentsError
 from automorph_sdk.guard.call import new_id
 from automorph_sdk.guard.recorder import Recorder
-from automorph_sdk.journal import Store
+from automorph_sdk.store import Store
 
 MAX_PENDING = 10_000
 

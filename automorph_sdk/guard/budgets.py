@@ -11,7 +11,7 @@ from automorph_sdk.guard.call import Stage, job_id, new_id, payment, whole_amoun
 from automorph_sdk.guard.controls import Controls
 from automorph_sdk.guard.ledger import MAIN, Account, Ledger, rows_where
 from automorph_sdk.guard.recorder import Recorder
-from automorph_sdk.journal import Store
+from automorph_sdk.store import Store
 
 if TYPE_CHECKING:
     from automorph_sdk.guard.policy import Budget

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from numbers import Number
 from typing import Any, Literal, NamedTuple
 
+from automorph_sdk.common.amounts import BASE_UNITS, describe_amount
 from automorph_sdk.errors import InvalidArgumentsError
 
 Effect = Literal["allow", "monitor", "review", "block"]
@@ -12,16 +13,10 @@ STRICTNESS: dict[Effect, int] = {"allow": 0, "monitor": 1, "review": 2, "block":
 
 Stage = Literal["payment", "request", "funding", "release", "refund"]
 MAX_AMOUNT = 2**256
-#: A person who is asked about "37,000 bitcoin" would misread the amount.
-BASE_UNITS = {"bitcoin": "sats", "ethereum": "wei", "litecoin": "litoshis", "stellar": "stroops"}
 #: Amounts are shown in base units, so people write them too. A limit in "sats" must limit Bitcoin.
 _CHAIN_OF = {unit: chain for chain, unit in BASE_UNITS.items()} | dict.fromkeys(
     ("sat", "satoshi", "satoshis"), "bitcoin"
 )
-
-
-def describe_amount(amount: int, unit: str) -> str:
-    return f"{amount:,} {BASE_UNITS.get(unit, 'pi units' if unit == 'pi' else unit)}"
 
 
 class Spend(NamedTuple):

@@ -25,7 +25,7 @@ from automorph_sdk.guard.grants import (
 )
 from automorph_sdk.guard.guard import Guard
 from automorph_sdk.guard.policy import Budget
-from automorph_sdk.journal import Store
+from automorph_sdk.store import Store
 
 #: The name of the signing key's file in a profile's folder.
 KEY_FILE = "token-key.pem"

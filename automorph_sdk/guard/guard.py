@@ -19,7 +19,8 @@ from automorph_sdk.guard.recorder import Recorder, Subscriber, warn
 from automorph_sdk.guard.runs import Run, RunInfo
 from automorph_sdk.guard.switch import Halt, Switch
 from automorph_sdk.guard.ticket import AsyncTicket, Parts, Ticket
-from automorph_sdk.journal import Journal, Store
+from automorph_sdk.journal import Journal
+from automorph_sdk.store import Store
 
 if TYPE_CHECKING:
     from automorph_sdk.guard.policy import Policy

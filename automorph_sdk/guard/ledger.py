@@ -12,7 +12,7 @@ from typing import NamedTuple
 from automorph_sdk.errors import PolicyBlockError
 from automorph_sdk.guard.call import Spend, Stage
 from automorph_sdk.guard.context import Limits
-from automorph_sdk.journal import Store, Transaction
+from automorph_sdk.store import Store, Transaction
 
 MAIN = ""
 DAY = 86_400

@@ -14,8 +14,9 @@ from pydantic import (
     model_validator,
 )
 
+from automorph_sdk.common.amounts import BASE_UNITS
 from automorph_sdk.errors import InvalidArgumentsError
-from automorph_sdk.guard.call import BASE_UNITS, Effect, unit_name, whole_amount
+from automorph_sdk.guard.call import Effect, unit_name, whole_amount
 
 if TYPE_CHECKING:
     from pydantic._internal._model_construction import ModelMetaclass

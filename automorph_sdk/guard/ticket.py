@@ -19,7 +19,7 @@ from automorph_sdk.guard.controls import Controls
 from automorph_sdk.guard.ledger import MAIN, Ledger
 from automorph_sdk.guard.marketplace import Report, read_answer
 from automorph_sdk.guard.recorder import Recorder, warn
-from automorph_sdk.journal import Store
+from automorph_sdk.store import Store
 
 _DID_NOT_RUN = (ConnectionFailedError, InvalidArgumentsError, ServerKeyError, ToolError, GuardError)
 

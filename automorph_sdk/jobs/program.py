@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from tempfile import TemporaryDirectory
 
-from automorph_sdk.client.environment import child_environment
+from automorph_sdk.common.environment import child_environment
 from automorph_sdk.errors import InvalidArgumentsError, JobError
 
 #: Encoded and encrypted, this much still fits in one answer of the marketplace.

@@ -9,7 +9,7 @@ from typing import Any
 
 from automorph_sdk.errors import JobError
 from automorph_sdk.jobs.records import JobRecord, Role
-from automorph_sdk.journal import Store
+from automorph_sdk.store import Store
 
 LEASE_SECONDS = 30.0
 

@@ -10,9 +10,7 @@ from hashlib import sha256
 from typing import Any, TypeVar
 
 from automorph_sdk.client.async_client import AutomorphClient
-from automorph_sdk.client.network import backoff
-from automorph_sdk.client.payments import ask_wallet, square_reservations
-from automorph_sdk.client.wallet import Wallet
+from automorph_sdk.common.network import backoff
 from automorph_sdk.errors import (
     AutomorphError,
     ConnectionFailedError,
@@ -29,6 +27,8 @@ from automorph_sdk.jobs import store as job_store
 from automorph_sdk.jobs.records import JobRecord, Step
 from automorph_sdk.jobs.store import JobStore, new_holder
 from automorph_sdk.jobs.workplace import Switchboard
+from automorph_sdk.money.payments import ask_wallet, square_reservations
+from automorph_sdk.money.wallet import Wallet
 from automorph_sdk.signing.jsontext import JsonObject
 
 T = TypeVar("T")

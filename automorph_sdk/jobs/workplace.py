@@ -8,11 +8,11 @@ from contextlib import contextmanager, suppress
 from weakref import WeakKeyDictionary
 
 from automorph_sdk.client.async_client import AutomorphClient
-from automorph_sdk.client.payments import declare_bills
-from automorph_sdk.client.wallet import SandboxWallet, sandbox_wallet
 from automorph_sdk.errors import AutomorphError, InvalidArgumentsError
 from automorph_sdk.jobs.store import JobStore
-from automorph_sdk.journal import Store
+from automorph_sdk.money.payments import declare_bills
+from automorph_sdk.money.wallet import SandboxWallet, sandbox_wallet
+from automorph_sdk.store import Store
 
 log = logging.getLogger(__name__)
 

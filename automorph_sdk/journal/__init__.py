@@ -1,4 +1,4 @@
-"""The store, and the signed record of what an agent did."""
+"""The signed record of what an agent did."""
 
 from typing import TYPE_CHECKING
 
@@ -10,7 +10,7 @@ _EXPORTS = {
     "reading": ["Run"],
     "runproof_check": ["verify_runproof"],
     "statements": ["Checkpoint"],
-    "store": ["Store", "Transaction"],
+    ".store.store": ["Store", "Transaction"],
     "verify": ["Verification", "verify_export"],
 }
 
@@ -20,8 +20,8 @@ if TYPE_CHECKING:
     from automorph_sdk.journal.reading import Run as Run
     from automorph_sdk.journal.runproof_check import verify_runproof as verify_runproof
     from automorph_sdk.journal.statements import Checkpoint as Checkpoint
-    from automorph_sdk.journal.store import Store as Store, Transaction as Transaction
     from automorph_sdk.journal.verify import Verification as Verification, verify_export as verify_export
+    from automorph_sdk.store.store import Store as Store, Transaction as Transaction
 else:
     __all__ = [name for names in _EXPORTS.values() for name in names]
     __getattr__ = lazy_exports(__name__, _EXPORTS)

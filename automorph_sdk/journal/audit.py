@@ -13,8 +13,8 @@ import orjson
 from automorph_sdk.journal.chain import Head
 from automorph_sdk.journal.entries import HASH_SUFFIX, Damaged
 from automorph_sdk.journal.reading import END, pages
-from automorph_sdk.journal.store import Store
 from automorph_sdk.journal.verify import Walk
+from automorph_sdk.store.store import Store
 
 
 def checked_pages(store: Store, walk: Walk, head: Head | None) -> Iterator[list[bytes]]:

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from automorph_sdk.errors import StoreError
 from automorph_sdk.journal.entries import Draft
-from automorph_sdk.journal.store import Transaction
+from automorph_sdk.store.store import Transaction
 
 MAX_BYTES = 64 * 2**20
 _DELAY = 0.025

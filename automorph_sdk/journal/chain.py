@@ -15,8 +15,8 @@ from typing import NamedTuple
 from automorph_sdk.common.home import home_directory
 from automorph_sdk.journal.entries import GENESIS, Damaged, Draft
 from automorph_sdk.journal.keys import KEY_ID_SIZE, KeyFile, SigningKey
-from automorph_sdk.journal.store import Store, Transaction
 from automorph_sdk.journal.witness import Mark, Witness
+from automorph_sdk.store.store import Store, Transaction
 
 _TABLES = """
 CREATE TABLE journal (position INTEGER PRIMARY KEY, kind TEXT, run TEXT, hash BLOB, seal BLOB, line BLOB);

@@ -19,8 +19,8 @@ from automorph_sdk.journal.entries import GENESIS, ROTATION, Damaged, Draft, Ent
 from automorph_sdk.journal.keys import SigningKey
 from automorph_sdk.journal.redaction import Redactor
 from automorph_sdk.journal.statements import Checkpoint, sign_rotation
-from automorph_sdk.journal.store import Store, Transaction
 from automorph_sdk.journal.verify import Trust, Verification, Walk, failed
+from automorph_sdk.store.store import Store, Transaction
 
 Target = str | os.PathLike[str] | BinaryIO
 

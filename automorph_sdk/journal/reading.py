@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from automorph_sdk.errors import InvalidArgumentsError
 from automorph_sdk.journal.entries import Entry
-from automorph_sdk.journal.store import Store
+from automorph_sdk.store.store import Store
 
 END = 2**63 - 1
 _PAGE_BYTES = 2**19

@@ -7,30 +7,30 @@ from automorph_sdk._lazy import lazy_exports
 _EXPORTS = {
     "connection": ["PubSubConfig", "PubSubConnection", "connect_pubsub"],
     "event": ["EVENT_TYPES", "Event", "Gap"],
-    "notifications": ["Notification", "verify_notification"],
-    "notifier": ["Notifier"],
-    "results": ["encode_result", "open_result", "open_sample"],
+    ".guard.notifications.signatures": ["Notification", "verify_notification"],
+    ".guard.notifications.notifier": ["Notifier"],
+    ".exchange.results": ["encode_result", "open_result", "open_sample"],
     "stream": ["BlockingEventStream", "EventStream"],
     "webhooks": ["WebhookApp", "WebhookConfig", "webhook_handler"],
 }
 
 if TYPE_CHECKING:
+    from automorph_sdk.exchange.results import (
+        encode_result as encode_result,
+        open_result as open_result,
+        open_sample as open_sample,
+    )
+    from automorph_sdk.guard.notifications.notifier import Notifier as Notifier
+    from automorph_sdk.guard.notifications.signatures import (
+        Notification as Notification,
+        verify_notification as verify_notification,
+    )
     from automorph_sdk.pubsub.connection import (
         PubSubConfig as PubSubConfig,
         PubSubConnection as PubSubConnection,
         connect_pubsub as connect_pubsub,
     )
     from automorph_sdk.pubsub.event import EVENT_TYPES as EVENT_TYPES, Event as Event, Gap as Gap
-    from automorph_sdk.pubsub.notifications import (
-        Notification as Notification,
-        verify_notification as verify_notification,
-    )
-    from automorph_sdk.pubsub.notifier import Notifier as Notifier
-    from automorph_sdk.pubsub.results import (
-        encode_result as encode_result,
-        open_result as open_result,
-        open_sample as open_sample,
-    )
     from automorph_sdk.pubsub.stream import (
         BlockingEventStream as BlockingEventStream,
         EventStream as EventStream,

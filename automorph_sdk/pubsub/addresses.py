@@ -3,7 +3,7 @@
 import re
 from urllib.parse import SplitResult, urlsplit
 
-from automorph_sdk.client.network import SANDBOX, check_url
+from automorph_sdk.common.network import SANDBOX, check_url
 from automorph_sdk.errors import InvalidArgumentsError
 
 _ENDPOINT = re.compile(r"(/api)?(/mcp|/ws)?/?$")

@@ -10,9 +10,9 @@ from ssl import SSLContext
 from typing import Self
 
 from automorph_sdk.client.async_client import AutomorphClient
-from automorph_sdk.client.background import in_event_loop
 from automorph_sdk.client.identity import Identity
-from automorph_sdk.client.options import ClientOptions, Token
+from automorph_sdk.common.background import in_event_loop
+from automorph_sdk.common.client_options import ClientOptions, Token
 from automorph_sdk.errors import AutomorphError, InvalidArgumentsError
 from automorph_sdk.pubsub.addresses import mcp_url
 from automorph_sdk.pubsub.backlog import Signal

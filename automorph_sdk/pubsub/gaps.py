@@ -4,7 +4,7 @@ import asyncio
 from datetime import datetime
 from time import time
 
-from automorph_sdk.client.network import backoff
+from automorph_sdk.common.network import backoff
 from automorph_sdk.errors import AutomorphError, ConnectionFailedError
 from automorph_sdk.pubsub.backlog import Backlog
 from automorph_sdk.pubsub.event import Event, Gap

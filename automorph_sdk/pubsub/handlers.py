@@ -9,7 +9,7 @@ from functools import cache
 from inspect import isawaitable
 from typing import Any, NamedTuple
 
-from automorph_sdk.client.background import BackgroundLoop
+from automorph_sdk.common.background import BackgroundLoop
 from automorph_sdk.errors import AutomorphError, InvalidArgumentsError
 from automorph_sdk.pubsub.event import EVENT_TYPES, Event
 

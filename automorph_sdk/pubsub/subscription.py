@@ -9,8 +9,8 @@ from time import monotonic, time
 from typing import Any, TypeVar
 
 from automorph_sdk.client.async_client import AutomorphClient
-from automorph_sdk.client.background import run_loop
-from automorph_sdk.client.network import SANDBOX, backoff
+from automorph_sdk.common.background import run_loop
+from automorph_sdk.common.network import SANDBOX, backoff
 from automorph_sdk.errors import (
     AutomorphError,
     ConnectionFailedError,

@@ -9,8 +9,8 @@ import aiohttp
 from aiohttp import WSMsgType
 from yarl import URL
 
-from automorph_sdk.client.options import ClientOptions
 from automorph_sdk.client.transport.http_status import status_error
+from automorph_sdk.common.client_options import ClientOptions
 from automorph_sdk.errors import ConnectionFailedError
 from automorph_sdk.signing.blobs import read_blob
 from automorph_sdk.signing.jsontext import MAX_MESSAGE_BYTES, JsonObject, dump_json

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from automorph_sdk.client.sandbox_launcher import sandbox_directory
+from automorph_sdk.common.sandbox_launcher import sandbox_directory
 from automorph_sdk.errors import AutomorphError
 from automorph_sdk.sandbox.settings import Settings
 from automorph_sdk.sandbox.stdio import serve_stdio

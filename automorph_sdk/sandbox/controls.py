@@ -2,7 +2,7 @@
 
 from typing import Any, cast
 
-from automorph_sdk.client.sandbox_launcher import control, sandbox_url
+from automorph_sdk.common.sandbox_launcher import control, sandbox_url
 
 
 class SandboxControls:

@@ -7,7 +7,7 @@ from pathlib import Path
 from threading import Thread
 from typing import Self
 
-from automorph_sdk.client.background import run_loop
+from automorph_sdk.common.background import run_loop
 from automorph_sdk.errors import InvalidArgumentsError
 from automorph_sdk.sandbox.controls import SandboxControls
 from automorph_sdk.sandbox.server import serve

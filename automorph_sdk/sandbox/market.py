@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from msgspec import to_builtins
 from yarl import URL
 
-from automorph_sdk.client.network import is_loopback
+from automorph_sdk.common.network import is_loopback
 from automorph_sdk.errors import ToolError
 from automorph_sdk.sandbox.chain import Chain, address_of
 from automorph_sdk.sandbox.database import Database

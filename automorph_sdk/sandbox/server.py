@@ -17,13 +17,13 @@ from pathlib import Path
 from aiohttp import web
 from filelock import FileLock, Timeout
 
-from automorph_sdk.client.sandbox_launcher import (
+from automorph_sdk.common.files import make_private_folder, replacing
+from automorph_sdk.common.sandbox_launcher import (
     ANNOUNCEMENT,
     ANNOUNCEMENT_VERSION,
     SERVER_LOCK,
     running_sandbox,
 )
-from automorph_sdk.common.files import make_private_folder, replacing
 from automorph_sdk.errors import ConnectionFailedError, StoreError
 from automorph_sdk.sandbox.service import Service
 from automorph_sdk.sandbox.settings import Settings

@@ -14,7 +14,7 @@ from automorph_sdk import create_signed_input, derive_shared_secret, generate_ke
 from automorph_sdk.client import Identity, SyncAutomorphClient
 from automorph_sdk.client.calls import sign, validate
 from automorph_sdk.client.profile import Profile, SavedAgent
-from automorph_sdk.client.sandbox_launcher import stop_sandbox
+from automorph_sdk.common.sandbox_launcher import stop_sandbox
 from automorph_sdk.errors import InvalidArgumentsError
 from automorph_sdk.sandbox import Sandbox
 from automorph_sdk.signing.blobs import ENVELOPE

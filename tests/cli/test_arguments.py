@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, strategies as st
 
 from automorph_sdk import InvalidArgumentsError
-from automorph_sdk.cli.arguments import read_arguments
+from automorph_sdk.cli.marketplace.arguments import read_arguments
 from automorph_sdk.cli.output import clean
 from automorph_sdk.tools import TOOLS
 from automorph_sdk.tools.validation import check_arguments

@@ -9,8 +9,9 @@ import time
 import pytest
 
 from automorph_sdk import EscrowError, EscrowInfo, InvalidArgumentsError, StoreError
-from automorph_sdk.client import AutomorphClient, escrow_records, escrows
-from automorph_sdk.client.escrows import Coin, EscrowBook, refund_request
+from automorph_sdk.client import AutomorphClient
+from automorph_sdk.escrow import book as escrows, records as escrow_records
+from automorph_sdk.escrow.book import Coin, EscrowBook, refund_request
 from automorph_sdk.guard import Guard, Policy
 from automorph_sdk.tools import TOOLS
 from tests.ptlc.support import core_accepts, funded, wallet

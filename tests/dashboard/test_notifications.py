@@ -15,8 +15,8 @@ from hypothesis import given, strategies as st
 
 from automorph_sdk.errors import InvalidArgumentsError, InvalidBlobError
 from automorph_sdk.guard import Guard, Policy
+from automorph_sdk.guard.notifications.signatures import sign_notification, target_uri
 from automorph_sdk.pubsub import Notification, Notifier, verify_notification
-from automorph_sdk.pubsub.notifications import sign_notification, target_uri
 from tests.dashboard.support import POLICY, SECRET, ask
 from tests.support.stores import store_url  # noqa: F401
 from tests.support.waiting import until

@@ -14,7 +14,7 @@ from pathlib import Path
 from time import time
 
 from automorph_sdk import AutomorphError, ptlc
-from automorph_sdk.cli.arguments import read_arguments
+from automorph_sdk.cli.marketplace.arguments import read_arguments
 from automorph_sdk.client import AutomorphClient, Identity
 from automorph_sdk.client.calls import sign, validate
 from automorph_sdk.client.profile import Profile

@@ -1,7 +1,8 @@
 import pytest
 
 from automorph_sdk.guard import Guard, Policy
-from automorph_sdk.jobs import Job, JobStore, terms
+from automorph_sdk.jobs import Job, JobStore
+from automorph_sdk.jobs.buyer import terms
 from tests.jobs.proxy import Proxy
 from tests.jobs.support import World, bid_and_choose
 from tests.support.loopback import stopped_hosts  # noqa: F401

@@ -13,10 +13,10 @@ from pathlib import Path
 from automorph_sdk.client import AutomorphClient, Identity
 from automorph_sdk.guard import Guard
 from automorph_sdk.jobs import Seller, hire
-from automorph_sdk.journal import Transaction
 from automorph_sdk.sandbox import SandboxControls
 from automorph_sdk.sandbox.server import serve
 from automorph_sdk.sandbox.settings import Settings
+from automorph_sdk.store import Transaction
 from tests.jobs.support import PRICE, shout
 from tests.support.waiting import until
 

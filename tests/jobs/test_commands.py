@@ -13,7 +13,7 @@ import pytest
 
 from automorph_sdk import JobError
 from automorph_sdk.client import AutomorphClient, register_new_agent
-from automorph_sdk.client.sandbox_launcher import stop_sandbox
+from automorph_sdk.common.sandbox_launcher import stop_sandbox
 from automorph_sdk.jobs import Job, hire
 from automorph_sdk.jobs.program import Program
 from automorph_sdk.sandbox import Sandbox, SandboxControls

@@ -9,7 +9,8 @@ import pytest
 
 from automorph_sdk import InvalidArgumentsError, JobError, ToolError
 from automorph_sdk.client import AutomorphClient, SyncAutomorphClient, register_new_agent
-from automorph_sdk.jobs import Job, JobStore, SyncJob, hire, hire_sync, sandbox_wallet, terms
+from automorph_sdk.jobs import Job, JobStore, SyncJob, hire, hire_sync, sandbox_wallet
+from automorph_sdk.jobs.buyer import terms
 from automorph_sdk.pubsub import encode_result
 from tests.jobs.support import (
     FEE,

@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given, strategies as st
 
 from automorph_sdk import InvalidArgumentsError, JobError
-from automorph_sdk.jobs import Job, Seller, hire, house_sellers, text_work
+from automorph_sdk.jobs import Job, Seller, hire, house_sellers
+from automorph_sdk.jobs.samples import text_work
 from automorph_sdk.sandbox import Sandbox
 from tests.jobs.proxy import Proxy
 from tests.jobs.support import FEE, PAYOUT, PRICE, accept, call, post_result, results, shout, states

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from automorph_sdk.cli.journal import command
+from automorph_sdk.cli.oversight.journal import command
 from automorph_sdk.client.profile import Profile
 from automorph_sdk.errors import InvalidArgumentsError
 from automorph_sdk.journal import Journal

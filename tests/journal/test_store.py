@@ -8,7 +8,7 @@ from contextlib import suppress
 import pytest
 
 from automorph_sdk.errors import InvalidArgumentsError, StoreError
-from automorph_sdk.journal import Store
+from automorph_sdk.store import Store
 from tests.support.stores import postgres_server
 
 TABLE = "CREATE TABLE things (name TEXT PRIMARY KEY, count INTEGER, share REAL, body BLOB)"

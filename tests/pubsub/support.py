@@ -11,7 +11,7 @@ from websockets.exceptions import ConnectionClosed
 
 from automorph_sdk import derive_shared_secret, generate_key_pair, sign_blob, verify_blob
 from automorph_sdk.client import Identity
-from automorph_sdk.client.background import BackgroundLoop
+from automorph_sdk.common.background import BackgroundLoop
 from automorph_sdk.pubsub import PubSubConfig, connect_pubsub
 from tests.support.waiting import wait_until
 

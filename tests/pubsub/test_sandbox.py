@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from automorph_sdk.client import register_new_agent_sync
-from automorph_sdk.client.background import BackgroundLoop
+from automorph_sdk.common.background import BackgroundLoop
 from automorph_sdk.pubsub import (
     EVENT_TYPES,
     WebhookConfig,

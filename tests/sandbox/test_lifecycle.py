@@ -11,7 +11,7 @@ import pytest
 from click.testing import CliRunner
 
 from automorph_sdk.cli.app import automorph
-from automorph_sdk.client.sandbox_launcher import running_sandbox, sandbox_url, stop_sandbox
+from automorph_sdk.common.sandbox_launcher import running_sandbox, sandbox_url, stop_sandbox
 from automorph_sdk.errors import ConnectionFailedError, StoreError, ToolError
 from automorph_sdk.sandbox import Sandbox, SandboxControls, Settings
 from automorph_sdk.sandbox.server import serve
@@ -36,7 +36,7 @@ def run(*words):
 
 
 def test_many_launchers_share_one_sandbox_which_survives_a_kill(folder):
-    script = "from automorph_sdk.client.sandbox_launcher import sandbox_url; print(sandbox_url())"
+    script = "from automorph_sdk.common.sandbox_launcher import sandbox_url; print(sandbox_url())"
     launchers = [subprocess.Popen([sys.executable, "-c", script], stdout=-1, text=True) for _ in range(5)]
     (url,) = {launcher.communicate()[0].strip() for launcher in launchers}
     controls = SandboxControls()

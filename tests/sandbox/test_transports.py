@@ -92,7 +92,7 @@ def test_controls_are_for_plain_loopback_only():
 
 def test_the_plugin_and_the_launcher_load_nothing_heavy():
     script = (
-        "import sys, automorph_sdk.client.sandbox_launcher\n"
+        "import sys, automorph_sdk.common.sandbox_launcher\n"
         "assert 'automorph_sdk.sandbox' not in sys.modules\n"
         "import automorph_sdk.sandbox.pytest_plugin\n"
         "assert not {'mcp', 'aiohttp', 'pydantic', 'coincurve'} & set(sys.modules)"

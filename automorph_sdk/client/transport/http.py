@@ -11,12 +11,12 @@ from aiohttp.abc import AbstractStreamWriter
 from yarl import URL
 
 from automorph_sdk import __version__
-from automorph_sdk.client.options import ClientOptions
 from automorph_sdk.client.transport.base import HEADER_MISMATCH, Delivery, RpcError, TransportError
 from automorph_sdk.client.transport.http_status import http_date, session_expired, status_error, turned_away
 from automorph_sdk.client.transport.mirrors import Mirrors
 from automorph_sdk.client.transport.session import STATELESS_VERSION, Session, rpc_error
 from automorph_sdk.client.transport.sse import SseParser
+from automorph_sdk.common.client_options import ClientOptions
 from automorph_sdk.errors import InvalidArgumentsError
 from automorph_sdk.signing.jsontext import MAX_MESSAGE_BYTES, JsonObject, dump_json, parse_json, too_large
 

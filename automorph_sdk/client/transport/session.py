@@ -9,7 +9,6 @@ from abc import abstractmethod
 from itertools import count
 
 from automorph_sdk import __version__
-from automorph_sdk.client.options import ClientOptions
 from automorph_sdk.client.transport.base import (
     METHOD_NOT_FOUND,
     UNSUPPORTED_VERSION,
@@ -19,6 +18,7 @@ from automorph_sdk.client.transport.base import (
     Transport,
     TransportError,
 )
+from automorph_sdk.common.client_options import ClientOptions
 from automorph_sdk.signing.jsontext import JsonObject
 
 STATELESS_VERSION = "2026-07-28"

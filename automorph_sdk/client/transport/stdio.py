@@ -8,10 +8,10 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import cast
 
-from automorph_sdk.client.environment import child_environment
-from automorph_sdk.client.options import ClientOptions
 from automorph_sdk.client.transport.base import Delivery, TransportError
 from automorph_sdk.client.transport.session import Session
+from automorph_sdk.common.client_options import ClientOptions
+from automorph_sdk.common.environment import child_environment
 from automorph_sdk.errors import InvalidArgumentsError
 from automorph_sdk.signing.jsontext import MAX_MESSAGE_BYTES, JsonObject, dump_json, parse_json, too_large
 

@@ -6,7 +6,7 @@ from urllib.parse import urljoin
 
 import aiohttp
 
-from automorph_sdk.client.network import check_url
+from automorph_sdk.common.network import check_url
 from automorph_sdk.errors import ConnectionFailedError, InvalidArgumentsError, PolicyBlockError
 from automorph_sdk.guard import Budget
 from automorph_sdk.guard.grants import DEFAULT_SECONDS, TokenError

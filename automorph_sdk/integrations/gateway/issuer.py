@@ -9,7 +9,7 @@ from typing import Any
 import aiohttp
 import jwt
 
-from automorph_sdk.client.network import check_url
+from automorph_sdk.common.network import check_url
 from automorph_sdk.errors import InvalidArgumentsError
 from automorph_sdk.guard.grants import AUDIENCE, MAX_TOKEN_LENGTH, TokenError
 from automorph_sdk.integrations.gateway.children import exchange

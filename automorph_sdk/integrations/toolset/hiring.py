@@ -6,7 +6,6 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from automorph_sdk.client.async_client import AutomorphClient
-from automorph_sdk.client.wallet import Wallet, check_wallet
 from automorph_sdk.errors import AutomorphError, JobError
 from automorph_sdk.guard import ApprovalPendingError, Guard, Policy
 from automorph_sdk.guard.patterns import compile_patterns
@@ -15,11 +14,12 @@ from automorph_sdk.integrations.toolset.catalog import DEFAULT_WAIT
 from automorph_sdk.integrations.toolset.owners import Owners
 from automorph_sdk.integrations.toolset.replies import Reply, failure, pending
 from automorph_sdk.integrations.toolset.untrusted import excerpt, marked, untrusted
-from automorph_sdk.jobs.job import Job
+from automorph_sdk.jobs.buyer.job import Job
+from automorph_sdk.jobs.buyer.terms import DEFAULT_MAX_FEE, draft
 from automorph_sdk.jobs.records import JobRecord
-from automorph_sdk.jobs.terms import DEFAULT_MAX_FEE, draft
 from automorph_sdk.jobs.tracker import digest_of
 from automorph_sdk.jobs.workplace import open_jobs
+from automorph_sdk.money.wallet import Wallet, check_wallet
 from automorph_sdk.signing.jsontext import JsonObject
 
 _FOLLOW = "Call follow_job to go on."

@@ -6,11 +6,11 @@ from typing import Any
 
 from automorph_sdk.client.async_client import AutomorphClient
 from automorph_sdk.errors import AutomorphError, InvalidArgumentsError, ToolError
+from automorph_sdk.exchange.results import encode_result, open_result, open_sample
 from automorph_sdk.guard import Guard
 from automorph_sdk.integrations.toolset.owners import Owners
 from automorph_sdk.integrations.toolset.untrusted import excerpt, marked
 from automorph_sdk.jobs.answers import rows
-from automorph_sdk.pubsub.results import encode_result, open_result, open_sample
 from automorph_sdk.signing.jsontext import JsonObject, parse_json
 from automorph_sdk.tools.schema import Tool
 

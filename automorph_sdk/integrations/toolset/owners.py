@@ -2,7 +2,7 @@
 
 from automorph_sdk.errors import PolicyBlockError
 from automorph_sdk.guard.call import job_id
-from automorph_sdk.journal import Store
+from automorph_sdk.store import Store
 
 
 class Owners:

@@ -9,7 +9,7 @@ from automorph_sdk.client.profile import Profile
 from automorph_sdk.common.home import STORE_FILE
 from automorph_sdk.errors import AutomorphError, GuardError, InvalidArgumentsError, InvalidBlobError
 from automorph_sdk.integrations.toolset.untrusted import marked, untrusted
-from automorph_sdk.journal import Store
+from automorph_sdk.store import Store
 
 # A model reads these, but the person who watches it cannot see them.
 _INVISIBLE = re.compile("[\x7f-\x9f\u200b\u2028-\u202e\u2060-\u2069\ud800-\udfff\ufeff\U000e0000-\U000e01ef]")

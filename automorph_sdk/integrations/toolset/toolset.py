@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 from automorph_sdk.client.async_client import AutomorphClient
 from automorph_sdk.client.profile import Profile
 from automorph_sdk.client.sync_client import SyncAutomorphClient
-from automorph_sdk.client.wallet import Wallet
 from automorph_sdk.common.names import did_you_mean
 from automorph_sdk.errors import AutomorphError, InvalidArgumentsError, PolicyBlockError, StoreError
 from automorph_sdk.guard import ApprovalPendingError
@@ -21,6 +20,7 @@ from automorph_sdk.integrations.toolset.hiring import Hiring
 from automorph_sdk.integrations.toolset.market import Market
 from automorph_sdk.integrations.toolset.owners import Owners
 from automorph_sdk.integrations.toolset.replies import Reply, failure, pending
+from automorph_sdk.money.wallet import Wallet
 from automorph_sdk.signing.jsontext import JsonObject, checked_json, parse_json
 from automorph_sdk.tools.schema import TOOLS, Tool
 from automorph_sdk.tools.validation import check_arguments

@@ -1,0 +1,1 @@
+"""Commands for an agent's profile and keys."""

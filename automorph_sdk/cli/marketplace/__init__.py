@@ -1,0 +1,1 @@
+"""Commands that reach the marketplace's tools and events."""

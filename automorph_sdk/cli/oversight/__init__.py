@@ -1,0 +1,1 @@
+"""Commands that limit and watch an agent."""

@@ -1,0 +1,217 @@
+"""`automorph jobs`. Listing and showing need only the store."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from datetime import datetime
+from typing import TYPE_CHECKING
+
+import click
+
+from automorph_sdk.cli.options import ListingGroup, json_option, profile_option, server_option
+from automorph_sdk.cli.output import local_time, note, print_data, print_json, print_table
+from automorph_sdk.cli.work.job_options import answer_options
+from automorph_sdk.client.profile import Profile
+from automorph_sdk.common.amounts import describe_amount
+from automorph_sdk.errors import InvalidArgumentsError
+from automorph_sdk.jobs.store import JobStore
+
+if TYPE_CHECKING:
+    from automorph_sdk.jobs.buyer.job import Job
+    from automorph_sdk.jobs.program import Program
+    from automorph_sdk.money.wallet import Wallet
+
+_job_argument = click.argument("name", metavar="JOB")
+_digest_option = click.option("--digest", help="Only if the result still has this digest, from `jobs show`.")
+
+
+def _act(
+    name: str, profile: Profile, server: str | None, action: Callable[[Job, Wallet], Awaitable[None]]
+) -> None:
+    import asyncio
+
+    from automorph_sdk.cli.connect import open_client
+    from automorph_sdk.cli.work.job_view import default_wallet, show_step
+    from automorph_sdk.jobs.buyer.job import Job
+
+    job_id = JobStore(profile.store).get(name, agent=profile.load().identity.agent_id).id
+
+    async def run() -> None:
+        async with open_client(profile, server) as client:
+            wallet = await default_wallet(client)
+            job = await Job.load(client, job_id, wallet=wallet)
+            job.on_step(show_step)
+            await action(job, wallet)
+
+    asyncio.run(run())
+
+
+@click.group("jobs", cls=ListingGroup)
+def command() -> None:
+    """List jobs, newest first, or act on one. JOB is a job's id, its start, or a request's id."""
+
+
+@command.command("list")
+@click.option(
+    "--limit",
+    "-n",
+    type=click.IntRange(1, 10**9),
+    default=20,
+    show_default=True,
+    help="How many of the newest.",
+)
+@click.option("--unfinished", is_flag=True, help="Leave out the jobs that have ended.")
+@json_option
+@profile_option
+def list_jobs(limit: int, unfinished: bool, as_json: bool, profile: Profile) -> None:
+    """List jobs, newest first (the default)."""
+    records = JobStore(profile.store).list(limit, unfinished=unfinished)
+    if as_json:
+        print_json([record.summary() for record in records])
+    elif not records:
+        note("There are no jobs. `automorph hire TASK --budget N` starts one.")
+    else:
+        rows = [
+            (
+                record.id[:8],
+                f"{datetime.fromtimestamp(record.created):%m-%d %H:%M}",
+                record.role,
+                record.state,
+                "" if record.price is None else describe_amount(record.price, record.chain),
+                " ".join(record.task.split())[:36],
+            )
+            for record in records
+        ]
+        print_table(("job", "started", "role", "state", "price", "task"), rows)
+
+
+@command.command()
+@_job_argument
+@json_option
+@profile_option
+def show(name: str, as_json: bool, profile: Profile) -> None:
+    """Show a job's state, steps and result."""
+    jobs = JobStore(profile.store)
+    with jobs.store.transaction():  # the digest must be that of the result shown
+        record = jobs.get(name)
+        facts = record.summary() | {"result": jobs.result(record.id)}
+    if as_json:
+        print_json(facts)
+        return
+    facts |= {"created": local_time(record.created), "updated": local_time(record.updated)}
+    facts["steps"] = [
+        {"at": local_time(at), "step": step, "detail": detail} for at, step, detail in record.steps
+    ]
+    print_data({field: value for field, value in facts.items() if value not in (None, "", [])})
+
+
+@command.command()
+@_job_argument
+@answer_options
+@click.option("--paid", metavar="TXID", help="The payment in doubt was made, by this transaction.")
+@click.option("--not-paid", is_flag=True, help="The payment in doubt was not made.")
+@json_option
+@profile_option
+@server_option
+def resume(
+    name: str,
+    yes: bool,
+    check: Program | None,
+    paid: str | None,
+    not_paid: bool,
+    as_json: bool,
+    profile: Profile,
+    server: str | None,
+) -> None:
+    """Go on with a job as `hire` would, from wherever it stopped."""
+    from automorph_sdk.cli.work.job_view import Guide
+
+    if paid and not_paid:
+        raise InvalidArgumentsError("give only one of --paid and --not-paid")
+
+    async def go_on(job: Job, wallet: Wallet) -> None:
+        if paid or not_paid:
+            await job.resolve(paid)
+        await Guide(job, wallet, yes, check, as_json).finish()
+
+    _act(name, profile, server, go_on)
+
+
+@command.command()
+@_job_argument
+@click.option("--funding-txid", help="The transaction that paid the escrow.")
+@click.option("--fee-txid", help="The transaction that paid the bid fee.")
+@profile_option
+@server_option
+def correct(
+    name: str, funding_txid: str | None, fee_txid: str | None, profile: Profile, server: str | None
+) -> None:
+    """Replace a transaction id that the marketplace refuses, as after a typo or a fee bump."""
+    _act(name, profile, server, lambda job, _: job.correct(funding_txid, fee_txid))
+
+
+@command.command()
+@_job_argument
+@_digest_option
+@click.option("--rating", type=click.IntRange(1, 10), default=10, show_default=True, help="For the seller.")
+@profile_option
+@server_option
+def release(name: str, digest: str | None, rating: int, profile: Profile, server: str | None) -> None:
+    """Accept the result, and pay the seller."""
+    _act(name, profile, server, lambda job, _: job.release(digest, rating=rating))
+
+
+@command.command()
+@_job_argument
+@_digest_option
+@profile_option
+@server_option
+def reject(name: str, digest: str | None, profile: Profile, server: str | None) -> None:
+    """Turn the result down, which makes the refund due."""
+
+    async def turn_down(job: Job, _: Wallet) -> None:
+        await job.reject(digest=digest)
+        if matures := job.record.refund_matures:
+            note(f"The refund matures at {matures}. Then run `automorph jobs refund {job.id[:8]}`.")
+
+    _act(name, profile, server, turn_down)
+
+
+@command.command()
+@_job_argument
+@profile_option
+@server_option
+def cancel(name: str, profile: Profile, server: str | None) -> None:
+    """Drop a job whose escrow has not been paid."""
+    _act(name, profile, server, lambda job, _: job.cancel())
+
+
+@command.command()
+@_job_argument
+@click.option("--to", metavar="ADDRESS", help="Where a Bitcoin refund goes. [sandbox: the play wallet]")
+@click.option("--fee-rate", type=float, default=2, show_default=True, help="In sat/vB.")
+@click.option("--sent", is_flag=True, help="Close the job: you have broadcast its refund.")
+@json_option
+@profile_option
+@server_option
+def refund(
+    name: str,
+    to: str | None,
+    fee_rate: float,
+    sent: bool,
+    as_json: bool,
+    profile: Profile,
+    server: str | None,
+) -> None:
+    """Take a job's escrow back. On real Bitcoin, this prints a transaction for you to broadcast."""
+    from automorph_sdk.cli.work.refund import print_refund
+
+    async def take_back(job: Job, _: Wallet) -> None:
+        if sent:
+            await job.confirm_refund()
+            return
+        print_refund(await job.refund(to, fee_rate=fee_rate), as_json)
+        if job.state != "refunded":
+            note(f"Once it is sent, `automorph jobs refund {job.id[:8]} --sent` closes the job.")
+
+    _act(name, profile, server, take_back)

@@ -1,0 +1,1 @@
+"""The escrow book, and refunds."""

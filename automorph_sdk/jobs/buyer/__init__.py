@@ -1,0 +1,1 @@
+"""Buying: a purchase's steps, and the driver that takes them."""

@@ -1,0 +1,193 @@
+"""Gathering bids, and choosing one. Only what `get_bid` signs is believed."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from operator import attrgetter
+from typing import Any
+
+from automorph_sdk.common.amounts import describe_amount
+from automorph_sdk.errors import InvalidBlobError, JobError, ToolError
+from automorph_sdk.exchange.results import open_sample
+from automorph_sdk.jobs.answers import rows, whole
+from automorph_sdk.jobs.buyer.ending import cancel
+from automorph_sdk.jobs.tracker import Tracker
+from automorph_sdk.signing.jsontext import JsonObject
+
+#: Only this many of the cheapest bids are looked at.
+MOST_BIDS = 50
+_ACCEPT = "update_bid_status"
+_CLOSED = ("rejected", "withdrawn")
+
+
+@dataclass(frozen=True)
+class Bid:
+    """The first four fields are signed. The rest, and all text, is only what others say."""
+
+    id: str
+    bidder: str
+    amount: int
+    message: str = ""
+    name: str = ""
+    #: The bidder's average as a provider, from 1 to 10, and the number of ratings behind it.
+    rating: float | None = None
+    ratings: int = 0
+    sample: str | None = None
+
+
+async def _read_bid(job: Tracker, bid_id: str) -> tuple[Bid, str] | None:
+    """Return a signed bid and its status, if it is on this job's request, on its chain and within budget."""
+    try:
+        signed = await job.signed("get_bid", bid_id=bid_id)
+    except ToolError:
+        return None
+    amount, record = whole(signed["amount"]), job.record
+    if amount is None or not min(1, record.budget) <= amount <= record.budget:
+        return None
+    if (signed["requestId"], signed["chain"]) != (record.request_id, record.chain):
+        return None
+    return Bid(bid_id, str(signed["bidderAgent"]), amount, str(signed.get("message") or "")), signed["status"]
+
+
+async def _introduce(job: Tracker, bidder: str) -> dict[str, Any]:
+    try:
+        agent, ratings = await asyncio.gather(
+            job.call("get_agent", agent=bidder), job.call("get_agent_ratings", agent=bidder)
+        )
+    except (InvalidBlobError, ToolError):
+        return {}
+    count, average = whole(ratings.get("providerCount")) or 0, ratings.get("providerAverage")
+    rating = average if count and isinstance(average, int | float) else None
+    return {"name": str(agent.get("name") or "")[:100], "rating": rating, "ratings": count}
+
+
+class Auction:
+    """The bids that one worker has seen."""
+
+    def __init__(self, job: Tracker) -> None:
+        self._job = job
+        self._bids: dict[str, Bid] = {}
+        #: Each listed bid as it was when last read, so that only a change costs a call.
+        self._listed: dict[str, JsonObject] = {}
+
+    @property
+    def bids(self) -> list[Bid]:
+        return sorted(self._bids.values(), key=attrgetter("amount"))
+
+    async def gather(self, wait: float | None, on_bid: Callable[[Bid], object] | None) -> bool:
+        """Follow the bids until the window has closed. Return False if `wait` ends first."""
+        record = self._job.record
+        closes: float = record.waiting_since + record.limits["window"]
+        gives_up: float = closes + record.limits["first_bid"]
+
+        async def look() -> float:
+            if record.provider:
+                return 0
+            await self._refresh(on_bid)
+            return closes if self._bids else gives_up
+
+        return await self._job.watch(look, wait)
+
+    async def _list(self) -> list[JsonObject]:
+        listed = rows(await self._job.call("get_bids_by_request", request_id=self._job.request_id), "bids")
+        standing = [row for row in listed if row.get("status") not in _CLOSED]
+        return sorted(standing, key=lambda row: whole(row.get("amount")) or 0)[:MOST_BIDS]
+
+    async def _refresh(self, on_bid: Callable[[Bid], object] | None) -> None:
+        listed = {row["id"]: row for row in await self._list()}
+        changed = [bid_id for bid_id, row in listed.items() if self._listed.get(bid_id) != row]
+        fresh = [bid for bid in await asyncio.gather(*map(self._describe, changed)) if bid]
+        unchanged = listed.keys() - changed
+        self._bids = {bid.id: bid for bid in self._bids.values() if bid.id in unchanged}
+        self._bids |= {bid.id: bid for bid in fresh}
+        self._listed = listed
+        if on_bid:
+            for bid in fresh:
+                on_bid(bid)
+        if self._bids and self._job.record.limits["samples"]:
+            await self._exchange_samples()
+
+    async def _describe(self, bid_id: str) -> Bid | None:
+        found = await _read_bid(self._job, bid_id)
+        if found is None or found[1] in _CLOSED:
+            return None
+        return replace(found[0], **await _introduce(self._job, found[0].bidder))
+
+    async def _exchange_samples(self) -> None:
+        job = self._job
+        listed = rows(await job.call("get_samples", request_id=job.request_id), "samples")
+        samples = {str(row.get("providerAgent")): row for row in listed}
+        if unasked := [bid.bidder for bid in self.bids if bid.bidder not in samples]:
+            asking = {"provider_agents": unasked, "instructions": job.record.limits["samples"]}
+            await job.call("request_samples", request_id=job.request_id, **asking)
+        for bid in self.bids:
+            if bid.sample is None and bid.bidder in samples and job.client.identity:
+                with suppress(InvalidBlobError, JobError):  # it is yet to come, or unreadable
+                    sample = open_sample(samples[bid.bidder], job.client.identity)
+                    self._bids[bid.id] = replace(bid, sample=sample)
+
+    async def choose(self, bid: Bid | None) -> None:
+        """Accept `bid`, or else the cheapest. A choice that was interrupted is finished first."""
+        record = self._job.record
+        if record.request["type"] == "direct":
+            return await self._hire_directly()
+        if record.intent == _ACCEPT:
+            bid = Bid(str(record.bid_id), "", record.price or 0, name=record.provider_name or "")
+        elif bid is None:
+            await self._refresh(None)
+            if not self._bids:
+                raise JobError("there is no bid to choose", code="no_bids", hint="Gather bids for longer.")
+            bid = self.bids[0]
+        return await self._accept(bid)
+
+    async def _accept(self, bid: Bid) -> None:
+        job = self._job
+
+        async def is_accepted() -> bool:
+            found = await _read_bid(job, bid.id)
+            return found is None or found[1] == "accepted"
+
+        found = await _read_bid(job, bid.id)
+        if found and found[1] not in (*_CLOSED, "accepted") and found[0].amount <= bid.amount:
+            chosen = {"bid_id": bid.id, "price": bid.amount, "provider_name": bid.name}
+            await job.write_once(_ACCEPT, {"bid_id": bid.id, "status": "accepted"}, is_accepted, **chosen)
+            # Until the acceptance landed, the bidder could still bid again.
+            found = await _read_bid(job, bid.id)
+        elif not (found and found[1] == "accepted"):
+            self._listed.pop(bid.id, None)
+            await job.save(intent=None, bid_id=None, price=None, provider_name=None)
+            raise JobError(
+                "that bid was raised or withdrawn", code="bid_changed", hint="Gather and choose again."
+            )
+        if found is None or found[1] != "accepted" or found[0].amount > bid.amount:
+            await cancel(job, reason := "the bid changed as it was accepted, so nothing was paid")
+            raise JobError(reason, code="bid_changed", hint="Hire again.")
+        await self._agree(replace(found[0], name=bid.name))
+
+    async def _hire_directly(self) -> None:
+        """The price is that of the marketplace's own bid where it makes one, and else up to the budget."""
+        job, record = self._job, self._job.record
+        bid, status = Bid("", str(record.provider), record.budget), "accepted"
+        for row in await self._list():
+            found = await _read_bid(job, row["id"])
+            if found and found[0].bidder == record.provider:
+                bid, status = found
+        bid = replace(bid, **await _introduce(job, bid.bidder))
+        await (self._agree(bid) if status == "accepted" else self._accept(bid))
+
+    async def _agree(self, bid: Bid) -> None:
+        job = self._job
+        price = describe_amount(bid.amount, job.record.chain) if bid.amount else "free"
+        await job.save(
+            "chosen",
+            f"{bid.name or bid.bidder}, for {price}",
+            state="chosen" if bid.amount else "working",
+            intent=None,
+            bid_id=bid.id or None,
+            provider=bid.bidder,
+            provider_name=bid.name,
+            price=bid.amount,
+            waiting_since=time.time(),
+        )

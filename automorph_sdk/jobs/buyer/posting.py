@@ -1,0 +1,85 @@
+"""Posting a job's request, and finding it again when the answer was lost."""
+
+import random
+import time
+from datetime import UTC, datetime
+
+from automorph_sdk.common.times import timestamp
+from automorph_sdk.errors import ConnectionFailedError, GuardError, InvalidArgumentsError, ToolError
+from automorph_sdk.jobs.answers import rows, seconds_of
+from automorph_sdk.jobs.buyer.terms import request_arguments
+from automorph_sdk.jobs.tracker import Tracker
+from automorph_sdk.jobs.workplace import Switchboard
+from automorph_sdk.money.payments import square_reservations
+
+_TOOL = "create_request"
+#: The marketplace's end of bidding lies this far past ours, which leaves time for an approval.
+_SLACK_SECONDS = 3600
+
+
+async def post(job: Tracker) -> None:
+    Switchboard.of(job.client)  # connects while the request is on its way
+    request_id = await recover_request(job) if job.record.intent == _TOOL else None
+    request_id = request_id or await _create(job)
+    await job.save(
+        "posted",
+        f"request {request_id}",
+        state="bidding",
+        intent=None,
+        request_id=request_id,
+        escrow=job.client.escrows.export(request_id),
+        waiting_since=time.time(),
+    )
+
+
+async def _create(job: Tracker) -> str:
+    await job.save(intent=_TOOL, request=job.record.request | {"bid_end_date": await _bid_end(job)})
+    try:
+        return str((await job.signed(_TOOL, **request_arguments(job.record)))["id"])
+    except (ConnectionFailedError, GuardError, InvalidArgumentsError, ToolError):
+        await job.save(intent=None)
+        raise
+
+
+async def _bid_end(job: Tracker) -> str:
+    """Return an end of bidding that no other job has: to the millisecond, it is the request's mark.
+
+    It stays the same while it can, since an approval holds only for the very same call.
+    """
+    record = job.record
+    earliest = time.time() + record.limits["window"] + record.limits["first_bid"]
+    if (seconds_of(kept := record.request.get("bid_end_date")) or 0) > earliest:
+        return str(kept)
+    while True:
+        moment = datetime.fromtimestamp(earliest + _SLACK_SECONDS + random.uniform(0, 60), UTC)
+        text = timestamp(moment)
+        if await job.jobs.store.call(job.jobs.claim_bid_end, record.id, text):
+            return text
+
+
+async def _is_charged(job: Tracker, request_id: str) -> bool:
+    """A direct hire with no bid is paid when the provider accepts it, whether we follow it or not."""
+    if job.record.request["type"] != "direct":
+        return False
+    return not rows(await job.call("get_bids_by_request", request_id=request_id), "bids")
+
+
+async def recover_request(job: Tracker) -> str | None:
+    """Return the request that an interrupted try posted, if there is one and it can be used."""
+    record = job.record
+    mark = (record.agent, record.task, seconds_of(record.request["bid_end_date"]))
+    found: str | None = None
+    for row in rows(await job.call("search_requests", requestor=record.agent), "requests"):
+        if (row.get("requestorAgent"), row.get("description"), seconds_of(row.get("bidEndDate"))) == mark:
+            found = row["id"]
+    # Only the signed answer names the escrow's address. Without that, no wallet can pay the request.
+    usable = bool(
+        found and (not record.budget or job.client.escrows.terms(found) or await _is_charged(job, found))
+    )
+    await square_reservations(job.client.guard, record.id, _TOOL, ran=usable, job=found)
+    if usable:
+        return found
+    detail = f"request {found}, whose signed terms were lost" if found else "no trace of the first try"
+    request = {name: value for name, value in record.request.items() if name != "bid_end_date"}
+    await job.save("abandoned", detail, intent=None, request=request)
+    return None

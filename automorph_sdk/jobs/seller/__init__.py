@@ -1,0 +1,1 @@
+"""Selling: offers, bids, work and getting paid."""

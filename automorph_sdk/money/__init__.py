@@ -1,0 +1,1 @@
+"""Wallets, chains, payments and accounts."""
