@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self, Unpack
@@ -11,12 +12,13 @@ from automorph_sdk.client.connection import Connection, Server
 from automorph_sdk.client.identity import Identity
 from automorph_sdk.client.profile import Profile
 from automorph_sdk.client.trust import Verifier, is_signed_for_us, read_answer
+from automorph_sdk.common.background import run_blocking
 from automorph_sdk.common.client_options import ClientOptions, Options, check_timeout
 from automorph_sdk.errors import ConnectionFailedError, InvalidArgumentsError, ServerKeyError
 from automorph_sdk.escrow.book import EscrowBook
 from automorph_sdk.signing.blobs import MAX_AGE
 from automorph_sdk.signing.jsontext import JsonObject
-from automorph_sdk.signing.keys import compress_public_key, derive_shared_secret
+from automorph_sdk.signing.keys import compress_public_key
 from automorph_sdk.tools import Tool, find_tool
 from automorph_sdk.tools.generated.methods import AsyncToolMethods
 from automorph_sdk.tools.result import ToolResult
@@ -59,8 +61,10 @@ class AutomorphClient(AsyncToolMethods):
         self._owns_guard = guard is None and profile is not None
         self.guard = profile.open_guard() if profile and guard is None else guard
         self.escrows = EscrowBook(profile.directory / "escrows" if profile else None)
-        #: Called when the client closes, so that whatever lives on it can end too.
+        #: Called when the client closes, so that whatever lives on it can end too. Async ones are awaited.
         self.on_close: set[Callable[[], object]] = set()
+        #: One object of each type that a higher layer keeps for this client, such as its jobs' state.
+        self.attachments: dict[type, Any] = {}
         self._verifier = Verifier()
         self._secret: bytes | None = None
         self._clock_checked = False
@@ -109,11 +113,14 @@ class AutomorphClient(AsyncToolMethods):
     async def close(self) -> None:
         """Close from any task or thread, any number of times."""
         was_closed = self.closed
-        while self.on_close:
-            self.on_close.pop()()
-        await self._connection.close()
-        if self._owns_guard and self.guard and not was_closed:
-            self.guard.close()
+        try:
+            while self.on_close:
+                if inspect.isawaitable(ending := self.on_close.pop()()):
+                    await ending
+        finally:
+            await self._connection.close()
+            if self._owns_guard and self.guard and not was_closed:
+                await run_blocking(self.guard.close)  # it may wait for another process's lock
 
     async def __aenter__(self) -> Self:
         return await self.connect()
@@ -154,7 +161,7 @@ class AutomorphClient(AsyncToolMethods):
         if self.guard is None:
             result = await self._exchange(tool, arguments, timeout)
         else:
-            private_key = self.identity.private_key if self.identity else None
+            private_key = (self.identity.private_key or None) if self.identity else None
             ticket = await self.guard.admit_call(tool, arguments, private_key=private_key)
             try:
                 result = await self._exchange(tool, arguments, timeout)
@@ -222,7 +229,7 @@ class AutomorphClient(AsyncToolMethods):
             )
         if self._secret is None:
             self.identity = replace(self.identity, server_public_key=key)
-            self._secret = derive_shared_secret(self.identity.private_key, key)
+            self._secret = self.identity.signer.shared_secret(key)
 
     async def check_clock(self, *, timeout: float | None = None) -> float | None:
         """Return the seconds by which the server's clock is ahead, or None where it does not tell.

@@ -9,7 +9,7 @@ from automorph_sdk.client.identity import Identity
 from automorph_sdk.errors import InvalidArgumentsError
 from automorph_sdk.signing.blobs import ENVELOPE, create_signed_input
 from automorph_sdk.signing.jsontext import WRITTEN_ALIKE, JsonObject, checked_json, parse_json
-from automorph_sdk.signing.keys import sign_message
+from automorph_sdk.signing.signer import sign_text
 from automorph_sdk.tools import TOOLS, Tool
 from automorph_sdk.tools.validation import check_arguments
 
@@ -78,7 +78,7 @@ def sign(tool: Tool, arguments: JsonObject, identity: Identity, secret: bytes, *
         name: value for name, value in arguments.items() if name in tool.signed_fields or name not in plain
     }
     if (rule := tool.signs_message) and rule["into"] not in plain:
-        plain[rule["into"]] = sign_message(identity.private_key, rule["text"].format_map(arguments))
+        plain[rule["into"]] = sign_text(identity.signer, rule["text"].format_map(arguments))
     twins = _covering_fields(tool, signed) if cover else {}
     ts = time_ns() // 1_000_000 - _MIRROR_BACKDATE_MS * tool.answer_mirrors_call
     blob = plain["signed_blob"] = create_signed_input(identity.agent_id, signed | twins, secret, ts=ts)

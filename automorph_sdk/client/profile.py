@@ -8,8 +8,10 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from automorph_sdk.client.settings import ProfileSettings
 from automorph_sdk.common.files import create_private_file, make_private_folder
 from automorph_sdk.common.home import current_profile, profile_directory, store_location
+from automorph_sdk.common.names import did_you_mean
 from automorph_sdk.errors import InvalidArgumentsError, StoreError
 
 if TYPE_CHECKING:
@@ -36,6 +38,7 @@ class Profile:
         self.directory = profile_directory(self.name)
         self.identity_path = self.directory / "identity.json"
         self.policy_path = self.directory / "policy.toml"
+        self.settings = ProfileSettings(self.directory)
         self._pending_path = self.directory / "pending-key.json"
 
     def __repr__(self) -> str:
@@ -51,6 +54,21 @@ class Profile:
     def token(self) -> str | None:
         """The bearer token for the server. It comes from the environment, and is never saved."""
         return os.environ.get("AUTOMORPH_TOKEN") or None
+
+    def require_known(self) -> None:
+        """Refuse a profile other than `default` that does not exist: its name may be mistyped."""
+        if self.name != "default" and not self.directory.is_dir():
+            raise self.no_agent()
+
+    def no_agent(self) -> InvalidArgumentsError:
+        """The error for a profile with no identity, which names a similar profile if there is one."""
+        others = [path.parent.name for path in self.directory.parent.glob("*/identity.json")]
+        return InvalidArgumentsError(
+            f"the profile {self.name} has no agent{did_you_mean(self.name, others)}",
+            code="no_identity",
+            hint=f"Check the name and AUTOMORPH_HOME: there is no {self.identity_path}. "
+            f"`automorph register NAME --profile {self.name}` makes a new agent.",
+        )
 
     def open_guard(self) -> Guard:
         from automorph_sdk import guard
@@ -68,11 +86,7 @@ class Profile:
         from automorph_sdk.client.identity import Identity
 
         if not self.identity_path.exists():
-            raise InvalidArgumentsError(
-                f"the profile {self.name} has no agent",
-                code="no_identity",
-                hint="Run `automorph register NAME`.",
-            )
+            raise self.no_agent()
         saved = _read(self.identity_path, "privateKey", "agentId", "serverPublicKey", "server")
         try:
             identity = Identity(saved["privateKey"], saved["agentId"], saved["serverPublicKey"])

@@ -16,7 +16,8 @@ from automorph_sdk.common.background import BackgroundLoop
 from automorph_sdk.common.client_options import Options
 from automorph_sdk.errors import FeeRequiredError, InvalidArgumentsError, InvalidBlobError, ToolError
 from automorph_sdk.money.wallet import Payment, Wallet, check_wallet
-from automorph_sdk.signing.keys import generate_key_pair, sign_message
+from automorph_sdk.signing.keys import generate_key_pair
+from automorph_sdk.signing.signer import sign_text
 from automorph_sdk.tools import TOOLS
 from automorph_sdk.tools.validation import check_arguments
 
@@ -164,7 +165,7 @@ async def _register(client: AutomorphClient, identity: Identity, fields: JsonObj
         raise InvalidBlobError(
             "the server's registration challenge is not one that can be signed", code="malformed"
         )
-    proof = {"registration_sig": sign_message(identity.private_key, challenge)}
+    proof = {"registration_sig": sign_text(identity.signer, challenge)}
     try:
         result = await client.call_tool("register_agent", fields | key | proof)
     except ToolError as refusal:

@@ -3,7 +3,7 @@
 import asyncio
 import os
 import threading
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -31,6 +31,16 @@ def run_loop(work: Coroutine[Any, Any, object], loop: asyncio.AbstractEventLoop 
         # Its last step waits for the loop's pool in a new thread, which Python 3.12 refuses to start by then.
         if "interpreter shutdown" not in str(error):
             raise
+
+
+async def run_blocking(work: Callable[[], object]) -> None:
+    """Run `work` off the event loop, or on it while the program exits, when no thread can start."""
+    try:
+        done = asyncio.get_running_loop().run_in_executor(None, work)
+    except RuntimeError:
+        work()
+    else:
+        await done
 
 
 class BackgroundLoop:

@@ -29,7 +29,7 @@ from automorph_sdk.pubsub.repeats import Repeats
 from automorph_sdk.pubsub.wire import Wire, lost, open_wire, read_frame
 from automorph_sdk.signing.blobs import MAX_AGE, create_signed_input
 from automorph_sdk.signing.jsontext import JsonObject
-from automorph_sdk.signing.keys import compress_public_key, derive_shared_secret
+from automorph_sdk.signing.keys import compress_public_key
 from automorph_sdk.tools.result import ToolResult
 
 T = TypeVar("T")
@@ -150,7 +150,7 @@ class Subscription:
     async def _subscribe(self, wire: Wire) -> tuple[str, bytes]:
         """Return the server's key and our secret, once the server has confirmed."""
         key = await self._greet(wire)
-        secret = derive_shared_secret(self._identity.private_key, key)
+        secret = self._identity.signer.shared_secret(key)
         blob = create_signed_input(self._identity.agent_id, {"action": "subscribe"}, secret)
         wire.alive_at = time()
         await wire.send({"type": "subscribe", "signed_blob": blob})

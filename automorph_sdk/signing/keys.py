@@ -68,7 +68,12 @@ def derive_shared_secret(private_key_hex: str, server_public_key_hex: str) -> by
 def sign_message(private_key_hex: str, message: str) -> str:
     """Return the ECDSA signature over the SHA-256 of `message`, as 64 bytes of r and s in hex."""
     signature = PrivateKey(private_key_bytes(private_key_hex)).sign(message.encode(errors="replace"))
-    return bytes(serialize_compact(der_to_cdata(signature))).hex()
+    return compact_signature(signature)
+
+
+def compact_signature(der: bytes) -> str:
+    """Return a DER signature as the marketplace writes it."""
+    return bytes(serialize_compact(der_to_cdata(der))).hex()
 
 
 def verify_message(public_key_hex: str, message: str, signature_hex: str) -> bool:

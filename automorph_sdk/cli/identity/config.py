@@ -1,0 +1,24 @@
+"""`automorph config`."""
+
+import click
+
+from automorph_sdk.cli.options import json_option, profile_option
+from automorph_sdk.cli.output import print_answer
+from automorph_sdk.client.profile import Profile
+from automorph_sdk.client.settings import SETTINGS
+
+
+@click.command("config", epilog="\n\n".join(f"{name}: {about}" for name, about in SETTINGS.items()))
+@click.argument("name", required=False)
+@click.argument("value", required=False, type=str.strip)
+@click.option("--unset", is_flag=True, help="Remove the setting.")
+@json_option
+@profile_option
+def command(name: str | None, value: str | None, unset: bool, as_json: bool, profile: Profile) -> None:
+    """Show the profile's settings, or set one. The variable AUTOMORPH_<NAME> overrides a saved value."""
+    if unset and (name is None or value is not None):
+        raise click.UsageError("--unset takes a name, and no value")
+    if name and (unset or value is not None):
+        profile.require_known()
+        profile.settings.set(name, value or None)
+    print_answer({each: profile.settings.get(each) for each in ([name] if name else SETTINGS)}, as_json)

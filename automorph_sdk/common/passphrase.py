@@ -1,0 +1,81 @@
+"""Passphrases, and encryption with them in the age format, which the standard `age` program opens."""
+
+import os
+import sys
+from pathlib import Path
+
+from automorph_sdk.errors import InvalidArgumentsError
+
+_HINT = "Type it at a terminal, set AUTOMORPH_PASSPHRASE, or name a file in AUTOMORPH_PASSPHRASE_FILE."
+_AGE_HEADERS = (b"age-encryption.org/", b"-----BEGIN AGE ENCRYPTED FILE-----")
+
+
+def get_passphrase(what: str, *, new: bool = False) -> str:
+    """Return AUTOMORPH_PASSPHRASE, the first line of AUTOMORPH_PASSPHRASE_FILE, or what a person types.
+
+    `what` names the secret, such as "the wallet". A `new` passphrase is typed twice. This may block.
+    """
+    if passphrase := os.environ.get("AUTOMORPH_PASSPHRASE"):
+        return passphrase
+    if path := os.environ.get("AUTOMORPH_PASSPHRASE_FILE"):
+        passphrase = _first_line(Path(path).expanduser())
+    elif sys.stdin and sys.stdin.isatty():
+        passphrase = _prompt(what, new)
+    if not passphrase:
+        raise InvalidArgumentsError(f"{what} needs a passphrase", code="no_passphrase", hint=_HINT)
+    return passphrase
+
+
+def _first_line(path: Path) -> str:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            line = file.readline(10_000).removesuffix("\n")
+    except OSError as error:
+        cause = str(error.strerror)
+    except UnicodeError:
+        cause = "it is not UTF-8 text"
+    else:
+        if line and "\0" not in line:
+            return line
+        cause = "it is not UTF-8 text" if line else "its first line is empty"
+    raise InvalidArgumentsError(
+        f"cannot read a passphrase from {path}: {cause}", code="no_passphrase", hint=_HINT
+    )
+
+
+def _prompt(what: str, new: bool) -> str:
+    from getpass import getpass
+
+    try:
+        passphrase = getpass(f"{'New passphrase' if new else 'Passphrase'} for {what}: ")
+        if new and passphrase and getpass("The same again: ") != passphrase:
+            raise InvalidArgumentsError("the two passphrases differ", code="wrong_passphrase")
+    except EOFError:
+        return ""
+    return passphrase
+
+
+def is_encrypted(data: bytes) -> bool:
+    """Tell whether `data` is an age file, binary or armoured."""
+    return data.lstrip().startswith(_AGE_HEADERS)
+
+
+def encrypt(data: bytes, passphrase: str) -> bytes:
+    """Return an armoured age file, which is ASCII. By design it takes about a second, as does `decrypt`."""
+    import pyrage
+
+    return bytes(pyrage.passphrase.encrypt(data, passphrase, armored=True))
+
+
+def decrypt(data: bytes, passphrase: str, what: str) -> bytes:
+    """Open an age file, binary or armoured. `what` names it in the error."""
+    import pyrage
+
+    try:
+        return bytes(pyrage.passphrase.decrypt(data, passphrase))
+    except pyrage.DecryptError as error:
+        raise InvalidArgumentsError(
+            f"cannot open {what}: the passphrase is wrong, or the data is damaged ({error})",
+            code="wrong_passphrase",
+            hint=f"Nothing was changed. {_HINT}",
+        ) from None
