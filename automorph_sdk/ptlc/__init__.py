@@ -8,7 +8,14 @@ _EXPORTS = {
     "escrow": ["EscrowInfo", "check_escrow"],
     "locktime": ["check_locktime"],
     "payout": ["key_descriptors", "payout_address"],
-    "refund": ["Refund", "UnsignedRefund", "build_refund_psbt", "build_refund_tx", "finalize_refund_psbt"],
+    "refund": [
+        "Refund",
+        "UnsignedRefund",
+        "build_batch_refund",
+        "build_refund_psbt",
+        "build_refund_tx",
+        "finalize_refund_psbt",
+    ],
 }
 
 if TYPE_CHECKING:
@@ -18,6 +25,7 @@ if TYPE_CHECKING:
     from automorph_sdk.ptlc.refund import (
         Refund as Refund,
         UnsignedRefund as UnsignedRefund,
+        build_batch_refund as build_batch_refund,
         build_refund_psbt as build_refund_psbt,
         build_refund_tx as build_refund_tx,
         finalize_refund_psbt as finalize_refund_psbt,

@@ -1,7 +1,7 @@
 """The BIP 371 PSBT of a refund. embit's reader accepts invalid Taproot fields, so this one is strict."""
 
 from base64 import b64decode, b64encode
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from io import BytesIO
 from typing import NamedTuple
 
@@ -49,8 +49,14 @@ def _sized(data: bytes) -> bytes:
     return bytes(compact.to_bytes(len(data)) + data)
 
 
-def write_psbt(unsigned_tx: bytes, escrow: CheckedEscrow, signature: bytes | None = None) -> str:
-    """Return, in base64, the PSBT of a transaction with one input, the escrow, and one output."""
+def write_psbt(unsigned_tx: bytes, inputs: Sequence[tuple[CheckedEscrow, bytes | None]]) -> str:
+    """Return, in base64, the PSBT of a transaction with one output. Each input has a signature or None."""
+    header = _MAGIC + _sized(_UNSIGNED_TX) + _sized(unsigned_tx)
+    spends = [_write_input(escrow, signature) for escrow, signature in inputs]
+    return b64encode(b"\0".join([header, *spends, b"\0"])).decode()
+
+
+def _write_input(escrow: CheckedEscrow, signature: bytes | None) -> bytes:
     leaf_id = leaf_hash(escrow.leaf)
     fields = {
         _WITNESS_UTXO: escrow.amount.to_bytes(8, "little") + _sized(escrow.address.script),
@@ -61,9 +67,7 @@ def write_psbt(unsigned_tx: bytes, escrow: CheckedEscrow, signature: bytes | Non
         _INTERNAL_KEY: escrow.control_block[1:33],
         _MERKLE_ROOT: merkle_root(escrow.leaf, escrow.control_block),
     }
-    header = _MAGIC + _sized(_UNSIGNED_TX) + _sized(unsigned_tx)
-    spend = b"".join([_sized(key) + _sized(value) for key, value in fields.items() if value])
-    return b64encode(header + b"\0" + spend + b"\0\0").decode()
+    return b"".join([_sized(key) + _sized(value) for key, value in fields.items() if value])
 
 
 def _read_sized(stream: BytesIO) -> bytes:

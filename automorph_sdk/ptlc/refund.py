@@ -1,10 +1,10 @@
 """The refund: a script-path spend of the escrow's leaf B to an address of the buyer's choice."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from hashlib import sha256
 from math import ceil
 
-from coincurve import PrivateKey
 from embit.script import Script, Witness
 from embit.transaction import Transaction, TransactionInput, TransactionOutput
 
@@ -14,16 +14,16 @@ from automorph_sdk.ptlc.escrow import MAX_SATS, CheckedEscrow, EscrowInfo, check
 from automorph_sdk.ptlc.locktime import describe_locktime
 from automorph_sdk.ptlc.psbt import find_signature, read_psbt, write_psbt
 from automorph_sdk.ptlc.taproot import FIRST_TIMESTAMP, x_only
-from automorph_sdk.ptlc.transaction import script_path_sighash, signs_script_path
-from automorph_sdk.signing.keys import private_key_bytes
+from automorph_sdk.ptlc.transaction import script_path_sighashes, signs_script_path
+from automorph_sdk.signing.signer import LocalSigner, Signer
 
 DEFAULT_FEE_RATE, MIN_FEE_RATE, MAX_FEE_RATE = 2, 0.1, 1000
 #: Turns the locktime on, and signals replace-by-fee (BIP 125).
 _SEQUENCE = 0xFFFFFFFD
 #: The smallest outputs that Bitcoin Core relays.
 _DUST_LIMITS = {"p2tr": 330, "p2wsh": 330, "p2wpkh": 294, "p2sh": 540, "p2pkh": 546}
-#: A transaction with one input and one output, less the output's script and the witness.
-_FRAME_BYTES = 60
+#: Keeps a refund well within the 100,000 vB that nodes relay.
+MOST_COINS = 500
 
 
 @dataclass(frozen=True)
@@ -94,53 +94,103 @@ def _choose_fee(fee_rate: float, fee: int | None, vsize: int) -> int:
     return ceil(round(fee_rate * vsize, 6)) if fee is None else fee  # 1.1 * 130 is not quite 143
 
 
+def _check_together(escrows: Sequence[CheckedEscrow]) -> None:
+    if not 0 < len(escrows) <= MOST_COINS:
+        raise EscrowError(
+            f"a refund spends from 1 to {MOST_COINS} coins, not {len(escrows)}", code="invalid_field"
+        )
+    if len({(escrow.txid, escrow.vout) for escrow in escrows}) < len(escrows):
+        raise EscrowError("the same coin is in the refund twice", code="invalid_field")
+    if len({escrow.locktime < FIRST_TIMESTAMP for escrow in escrows}) > 1:
+        raise EscrowError(
+            "escrows locked until a height and until a time cannot share a transaction",
+            code="locktime",
+            hint="Refund the two kinds separately.",
+        )
+
+
+def _witness(escrow: CheckedEscrow, signature: bytes) -> bytes:
+    return bytes(Witness([signature, escrow.leaf, escrow.control_block]).serialize())
+
+
 class _Draft:
-    """The transaction, complete but for its signature."""
+    """The transaction, complete but for its signatures."""
 
     def __init__(
         self,
-        escrow: CheckedEscrow,
+        escrows: Sequence[CheckedEscrow],
         refund_address: str,
         network: str | None,
         fee_rate: float,
         fee: int | None,
     ) -> None:
-        to = _destination(refund_address, escrow, network)
-        witness = Witness([bytes(64), escrow.leaf, escrow.control_block]).serialize()
-        self.vsize = _FRAME_BYTES + len(to.script) + ceil((2 + len(witness)) / 4)
+        _check_together(escrows)
+        (to,) = {_destination(refund_address, escrow, network) for escrow in escrows}
+        self.escrows = escrows
+        self.spent = [(escrow.amount, escrow.address.script) for escrow in escrows]
+        total = sum(escrow.amount for escrow in escrows)
+        self.transaction = Transaction(
+            version=2,
+            vin=[TransactionInput(escrow.txid, escrow.vout, sequence=_SEQUENCE) for escrow in escrows],
+            vout=[output := TransactionOutput(0, Script(to.script))],
+            locktime=max(escrow.locktime for escrow in escrows),
+        )
+        witnesses = b"".join(_witness(escrow, bytes(64)) for escrow in escrows)
+        self.vsize = _vsize(self.transaction.serialize(), witnesses)
         self.fee = _choose_fee(fee_rate, fee, self.vsize)
-        self.amount = escrow.amount - self.fee
+        self.amount = output.value = total - self.fee
         if self.amount < _DUST_LIMITS[to.kind]:
             raise _fee_error(
-                f"a fee of {self.fee} of the escrow's {escrow.amount} sats leaves dust: nodes relay no less "
+                f"a fee of {self.fee} of the escrow's {total} sats leaves dust: nodes relay no less "
                 f"than {_DUST_LIMITS[to.kind]} sats to a {to.kind} address",
                 "dust",
             )
         if self.fee > self.amount:
-            raise _fee_error(f"a fee of {self.fee} is more than half of the escrow's {escrow.amount} sats")
-        self.escrow = escrow
-        self.spent = [(escrow.amount, escrow.address.script)]
-        self.transaction = Transaction(
-            version=2,
-            vin=[TransactionInput(escrow.txid, escrow.vout, sequence=_SEQUENCE)],
-            vout=[TransactionOutput(self.amount, Script(to.script))],
-            locktime=escrow.locktime,
-        )
+            raise _fee_error(f"a fee of {self.fee} is more than half of the escrow's {total} sats")
         self.raw: bytes = self.transaction.serialize()
         self.txid = sha256(sha256(self.raw).digest()).digest()[::-1].hex()
 
     def unsigned(self) -> UnsignedRefund:
-        psbt = write_psbt(self.raw, self.escrow)
-        return UnsignedRefund(self.txid, psbt, self.amount, self.fee, self.vsize, self.escrow.locktime)
+        psbt = write_psbt(self.raw, [(escrow, None) for escrow in self.escrows])
+        return UnsignedRefund(self.txid, psbt, self.amount, self.fee, self.vsize, self.transaction.locktime)
 
-    def signed(self, signature: bytes) -> Refund:
-        escrow, raw = self.escrow, self.raw
-        witness = Witness([signature, escrow.leaf, escrow.control_block]).serialize()
-        # BIP 144: marker and flag follow the version, and the witness precedes the locktime.
-        tx_hex = (raw[:4] + b"\0\1" + raw[4:-4] + witness + raw[-4:]).hex()
-        vsize = len(raw) + ceil((2 + len(witness)) / 4)
-        psbt = write_psbt(raw, escrow, signature)
-        return Refund(self.txid, psbt, self.amount, self.fee, vsize, escrow.locktime, tx_hex)
+    def signed(self, signatures: Sequence[bytes]) -> Refund:
+        raw, inputs = self.raw, list(zip(self.escrows, signatures, strict=True))
+        witnesses = b"".join(_witness(escrow, signature) for escrow, signature in inputs)
+        # BIP 144: marker and flag follow the version, and the witnesses precede the locktime.
+        tx_hex = (raw[:4] + b"\0\1" + raw[4:-4] + witnesses + raw[-4:]).hex()
+        psbt, vsize = write_psbt(raw, inputs), _vsize(raw, witnesses)
+        return Refund(self.txid, psbt, self.amount, self.fee, vsize, self.transaction.locktime, tx_hex)
+
+
+def _vsize(unsigned: bytes, witnesses: bytes) -> int:
+    return len(unsigned) + ceil((2 + len(witnesses)) / 4)
+
+
+def _checked(
+    escrows: EscrowInfo | list[EscrowInfo], public_key_hex: str, network: str | None
+) -> list[CheckedEscrow]:
+    key, coins = x_only(public_key_hex), escrows if isinstance(escrows, list) else [escrows]
+    return [check_for_key(coin, key, network) for coin in coins]
+
+
+def build_batch_refund(
+    escrows: Sequence[EscrowInfo],
+    signer: Signer,
+    refund_address: str,
+    network: str | None = None,
+    *,
+    fee_rate: float = DEFAULT_FEE_RATE,
+    fee: int | None = None,
+) -> Refund:
+    """Check several coins, of one escrow or of many, and sign one transaction that refunds them all.
+
+    It matures with the latest of their locktimes, which must be all heights or all times.
+    """
+    checked = _checked(list(escrows), signer.public_key, network)
+    draft = _Draft(checked, refund_address, network, fee_rate, fee)
+    digests = script_path_sighashes(draft.transaction, draft.spent, [escrow.leaf for escrow in checked])
+    return draft.signed([signer.sign_schnorr(digest) for digest in digests])
 
 
 def build_refund_tx(
@@ -154,17 +204,14 @@ def build_refund_tx(
 ) -> Refund:
     """Check the escrow and sign its refund, with no server. `fee`, in sats, overrides `fee_rate`."""
     try:
-        key = PrivateKey(private_key_bytes(buyer_private_key_hex))
+        signer = LocalSigner(buyer_private_key_hex)
     except InvalidArgumentsError as error:
         raise EscrowError(str(error), code="invalid_key") from error
-    checked = check_for_key(escrow, key.public_key_xonly.format(), network)
-    draft = _Draft(checked, refund_address, network, fee_rate, fee)
-    digest = script_path_sighash(draft.transaction, 0, draft.spent, checked.leaf)
-    return draft.signed(key.sign_schnorr(digest))
+    return build_batch_refund([escrow], signer, refund_address, network, fee_rate=fee_rate, fee=fee)
 
 
 def build_refund_psbt(
-    escrow: EscrowInfo,
+    escrow: EscrowInfo | list[EscrowInfo],
     buyer_public_key_hex: str,
     refund_address: str,
     network: str | None = None,
@@ -172,40 +219,42 @@ def build_refund_psbt(
     fee_rate: float = DEFAULT_FEE_RATE,
     fee: int | None = None,
 ) -> UnsignedRefund:
-    """Check the escrow and return its refund for an outside signer."""
-    checked = check_for_key(escrow, x_only(buyer_public_key_hex), network)
+    """Check an escrow, or a list of coins, and return the refund for an outside signer."""
+    checked = _checked(escrow, buyer_public_key_hex, network)
     return _Draft(checked, refund_address, network, fee_rate, fee).unsigned()
 
 
 def finalize_refund_psbt(
     psbt: str | bytes,
-    escrow: EscrowInfo,
+    escrow: EscrowInfo | list[EscrowInfo],
     buyer_public_key_hex: str,
     refund_address: str,
     network: str | None = None,
 ) -> Refund:
-    """Return the refund in a signed PSBT, after checking that it pays this escrow to this address."""
-    checked = check_for_key(escrow, x_only(buyer_public_key_hex), network)
+    """Return the refund in a signed PSBT, after checking that it pays these coins to this address."""
+    checked = _checked(escrow, buyer_public_key_hex, network)
     transaction, inputs = read_psbt(psbt)
     not_ours = EscrowError(
         "the PSBT is not the refund of this escrow to this address",
         code="invalid_psbt",
         hint="Build the unsigned PSBT again, and have the signer change nothing but its fee.",
     )
-    if len(transaction.vout) != 1 or transaction.vout[0].value > checked.amount:
+    total = sum(coin.amount for coin in checked)
+    if len(transaction.vout) != 1 or transaction.vout[0].value > total:
         raise not_ours
-    draft = _Draft(
-        checked, refund_address, network, DEFAULT_FEE_RATE, checked.amount - transaction.vout[0].value
-    )
+    draft = _Draft(checked, refund_address, network, DEFAULT_FEE_RATE, total - transaction.vout[0].value)
     if transaction.serialize() != draft.raw:
         raise not_ours
-    signature = find_signature(inputs[0], checked)
-    if not signature or not signs_script_path(
-        signature, checked.key, transaction, 0, draft.spent, checked.leaf
-    ):
-        raise EscrowError(
-            f"the PSBT has no {'valid ' if signature else ''}signature by the buyer for the refund leaf",
-            code="unsigned_psbt",
-            hint="Sign it with the buyer's identity key, with SIGHASH_DEFAULT or SIGHASH_ALL.",
-        )
-    return draft.signed(signature)
+    signatures = []
+    for index, coin in enumerate(checked):
+        signature = find_signature(inputs[index], coin)
+        if not signature or not signs_script_path(
+            signature, coin.key, transaction, index, draft.spent, coin.leaf
+        ):
+            raise EscrowError(
+                f"the PSBT has no {'valid ' if signature else ''}signature by the buyer for the refund leaf",
+                code="unsigned_psbt",
+                hint="Sign it with the buyer's identity key, with SIGHASH_DEFAULT or SIGHASH_ALL.",
+            )
+        signatures.append(signature)
+    return draft.signed(signatures)

@@ -29,6 +29,24 @@ def parse_transaction(raw: str | bytes) -> Transaction:
     return transaction
 
 
+def script_path_sighashes(
+    transaction: Transaction,
+    spent: Sequence[tuple[int, bytes]],
+    leaves: Sequence[bytes],
+    hash_type: int = SIGHASH.DEFAULT,
+    first: int = 0,
+) -> list[bytes]:
+    """Return what the inputs from `first` on sign to spend `leaves`. `spent` has each amount and script."""
+    transaction.clear_cache()  # embit would reuse the amounts of an earlier call
+    scripts, amounts = [Script(script) for _, script in spent], [amount for amount, _ in spent]
+    return [
+        transaction.sighash_taproot(
+            index, scripts, amounts, sighash=hash_type, ext_flag=1, script=Script(leaf)
+        )
+        for index, leaf in enumerate(leaves, first)
+    ]
+
+
 def script_path_sighash(
     transaction: Transaction,
     index: int,
@@ -36,17 +54,8 @@ def script_path_sighash(
     leaf: bytes,
     hash_type: int = SIGHASH.DEFAULT,
 ) -> bytes:
-    """Return what input `index` signs to spend `leaf`. `spent` holds each input's amount and script."""
-    transaction.clear_cache()  # embit would reuse the amounts of an earlier call
-    digest: bytes = transaction.sighash_taproot(
-        index,
-        [Script(script) for _, script in spent],
-        [amount for amount, _ in spent],
-        sighash=hash_type,
-        ext_flag=1,
-        script=Script(leaf),
-    )
-    return digest
+    """The same for input `index` alone."""
+    return script_path_sighashes(transaction, spent, [leaf], hash_type, index)[0]
 
 
 def signs_script_path(

@@ -88,6 +88,15 @@ def funded(seed=0, *, network="regtest", locktime=800_000, amount=100_000, drop=
 
 def core_accepts(tx_hex, script, amount):
     """Whether Bitcoin Core's script interpreter lets the transaction spend such a coin."""
-    transaction, locked = pbk.Transaction(bytes.fromhex(tx_hex)), pbk.ScriptPubkey(script)
-    spent = PrecomputedTransactionData(transaction, [pbk.TransactionOutput(locked, amount)])
-    return locked.verify(amount, transaction, spent, 0, pbk.ScriptVerificationFlags.ALL)
+    return core_accepts_all(tx_hex, [(script, amount)])
+
+
+def core_accepts_all(tx_hex, coins):
+    """The same for each input, given as its script and amount."""
+    transaction = pbk.Transaction(bytes.fromhex(tx_hex))
+    locked = [(pbk.ScriptPubkey(script), amount) for script, amount in coins]
+    spent = PrecomputedTransactionData(transaction, [pbk.TransactionOutput(*coin) for coin in locked])
+    return all(
+        script.verify(amount, transaction, spent, index, pbk.ScriptVerificationFlags.ALL)
+        for index, (script, amount) in enumerate(locked)
+    )
