@@ -1,8 +1,9 @@
 """Private files that appear whole or not at all."""
 
 import os
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -20,12 +21,23 @@ def make_private_folder(folder: Path) -> None:
         raise StoreError(f"cannot create {folder}: {cause}", hint=hint) from error
 
 
+def sync_file(descriptor: int) -> None:
+    """Wait until an open file is on the disk itself. On macOS, `fsync` stops at the drive's cache."""
+    if sys.platform == "darwin":
+        import fcntl
+
+        with suppress(OSError):  # Network volumes lack it.
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+            return
+    os.fsync(descriptor)
+
+
 def sync_folder(folder: Path) -> None:
     """Make a new name in `folder` outlast a power cut."""
     if os.name == "posix":
         descriptor = os.open(folder, os.O_RDONLY)
         try:
-            os.fsync(descriptor)
+            sync_file(descriptor)
         finally:
             os.close(descriptor)
 
@@ -49,7 +61,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             with open(draft, "xb", opener=private) as file:
                 yield file
                 file.flush()
-                os.fsync(file.fileno())
+                sync_file(file.fileno())
             draft.replace(target)
         finally:
             draft.unlink(missing_ok=True)
@@ -69,7 +81,7 @@ def create_private_file(path: Path, data: bytes) -> bool:
         with NamedTemporaryFile(dir=path.parent, prefix=".new-") as draft:
             draft.write(data)
             draft.flush()
-            os.fsync(draft.fileno())
+            sync_file(draft.fileno())
             try:
                 os.link(draft.name, path)  # unlike a rename, a link never replaces
             except FileExistsError:

@@ -93,6 +93,10 @@ class Journal:
         finally:
             self.store.close()
 
+    async def aclose(self) -> None:
+        """Close without blocking the event loop."""
+        await self.store.call(self.close)
+
     def _draft(self, kind: str, data: object, run: str | None, redact: Iterable[str]) -> Draft:
         if kind == ROTATION:
             raise InvalidArgumentsError(f"only `rotate_key` writes {ROTATION} entries")

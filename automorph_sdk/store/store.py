@@ -1,175 +1,87 @@
 """Saved state: one database that threads, processes and hosts write to in turn."""
 
 import os
+import re
 import threading
 import weakref
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import Any, ParamSpec, Self, TypeVar
+from typing import TYPE_CHECKING, ParamSpec, Self, TypeVar
 
-from automorph_sdk.errors import StoreError
-from automorph_sdk.store.databases import Database, SQLite, database_at
+from automorph_sdk.errors import InvalidArgumentsError, StoreError
+from automorph_sdk.store.database import Database
+from automorph_sdk.store.sqlite import SQLite
 from automorph_sdk.store.thread import StoreThread
+from automorph_sdk.store.time_limits import deadline, seconds_left, time_limit
+from automorph_sdk.store.transaction import (
+    OpenTransaction,
+    Row as Row,
+    StoreConnection,
+    Transaction as Transaction,
+    out_of_time,
+)
+
+if TYPE_CHECKING:
+    from automorph_sdk.store.listener import Listener
 
 P = ParamSpec("P")
 T = TypeVar("T")
-Row = tuple[Any, ...]
+
+_MAX_PAYLOAD = 1000
+_POLL_SECONDS = 0.1
+_MIGRATION_SECONDS = 3600
 
 
-class _Link:
-    """A connection, opened on demand, for whoever holds `lock`."""
-
-    def __init__(self, database: Database) -> None:
-        self.database = database
-        self.lock = threading.RLock()
-        self.connection: Any = None
-
-    def start(self, sql: str, params: Sequence[object] = ()) -> Any:
-        """Run a statement that is safe to repeat, on a new connection if the old one has died."""
-        self.database.check_present()
-        if self.connection is not None:
-            try:
-                return self.database.execute(self.connection, sql, params)
-            except self.database.errors:
-                if not self.database.is_lost(self.connection):
-                    raise
-                self.close()
-        self.connection = self.database.connect()
-        return self.database.execute(self.connection, sql, params)
-
-    def rollback(self) -> None:
-        if self.connection is not None:
-            with suppress(*self.database.errors):
-                self.connection.rollback()
-
-    def close(self) -> None:
-        connection, self.connection = self.connection, None
-        if connection is not None:
-            connection.close()
-
-    __del__ = close
-
-    def failure(self, error: Exception) -> StoreError:
-        return StoreError(f"cannot use the store {self.database.name}: {str(error).strip()}")
-
-
-class Transaction:
-    """The only writer of the store for the length of a `with` block. An exception undoes all of it."""
-
-    def __init__(self, store: "Store", durable: bool) -> None:
-        #: Whether the block ends only once the commit is on disk. May be set inside the block.
-        self.durable = durable
-        #: Called after the commit, before the next writer in this process starts.
-        self.on_commit: list[Callable[[], object]] = []
-        self._store = store
-        self._link = store._writer
-        self._failure: StoreError | None = None
-
-    def __enter__(self) -> "Transaction":
-        link, store = self._link, self._store
-        link.lock.acquire()
-        if outer := store._open:
-            outer.durable |= self.durable
-            return outer
+def _database_at(location: str | os.PathLike[str]) -> Database:
+    text = os.fspath(location).strip()
+    scheme, is_url, rest = text.partition("://")
+    if is_url and scheme.lower() in ("postgresql", "postgres"):
         try:
-            link.start(link.database.begin)
-        except BaseException as error:
-            link.rollback()
-            link.lock.release()
-            if isinstance(error, link.database.errors):
-                raise link.failure(error) from error
-            raise
-        store._open, store._writing_thread = self, threading.get_ident()
-        return self
+            from automorph_sdk.store.postgres import Postgres
+        except ImportError as error:
+            hint = 'Install the extra: pip install ".[postgres]"'
+            raise StoreError("a PostgreSQL store needs psycopg", code="missing_extra", hint=hint) from error
+        return Postgres(f"postgresql://{rest}")
+    if is_url or not text or "\0" in text:
+        raise InvalidArgumentsError('a store is a file\'s path, ":memory:" or a postgresql:// URL')
+    return SQLite(None if text.lower() == ":memory:" else Path(text).expanduser().resolve())
 
-    def __exit__(self, kind: object, error: object, traceback: object) -> None:
-        try:
-            if self._store._open is self:
-                self._end(commit=kind is None)
-        finally:
-            self._link.lock.release()
 
-    def _end(self, commit: bool) -> None:
-        database = self._link.database
-        try:
-            if commit:
-                self._run("COMMIT", ())
-        except BaseException:
-            commit = False
-            raise
-        finally:
-            self._store._open = self._store._writing_thread = None
-            if not commit:
-                self._link.rollback()
-        if not commit:
-            return
-        wanted, self.durable = self.durable, database.always_durable
-        try:
-            if wanted:
-                database.flush()
-                self.durable = True
-        except OSError as error:
-            raise self._link.failure(error) from error
-        finally:
-            for callback in self.on_commit:
-                callback()
-            self.on_commit.clear()
-
-    def execute(self, sql: str, params: Sequence[object] = ()) -> int:
-        """Run a statement and return how many rows it changed."""
-        return int(self._run(sql, params).rowcount)
-
-    def run_script(self, script: str) -> None:
-        for statement in filter(str.strip, script.split(";")):
-            self.execute(statement)
-
-    def query(self, sql: str, params: Sequence[object] = ()) -> list[Row]:
-        rows: list[Row] = self._run(sql, params, fetch=True)
-        return rows
-
-    def one(self, sql: str, params: Sequence[object] = ()) -> Row | None:
-        rows = self.query(sql, params)
-        return rows[0] if rows else None
-
-    def _run(self, sql: str, params: Sequence[object], fetch: bool = False) -> Any:
-        link = self._link
-        if self._store._open is not self:
-            raise StoreError("the transaction has ended", hint="Use it inside its `with` block.")
-        # Either database may have undone the earlier statements, so the rest must not commit without them.
-        if self._failure:
-            raise self._failure
-        try:
-            cursor = link.database.execute(link.connection, sql, params)
-            return cursor.fetchall() if fetch else cursor
-        except link.database.errors as error:
-            self._failure = link.failure(error)
-            raise self._failure from error
+def _check_channel(channel: str) -> str:
+    if not re.fullmatch(r"[a-z0-9_]{1,50}", channel):
+        raise InvalidArgumentsError(f"a channel takes 1 to 50 of a-z, 0-9 and _, not {channel!r:.60}")
+    return channel
 
 
 class Store:
     """A SQLite file, `":memory:"` or a `postgresql://` URL.
 
     Write SQL that both databases accept, with `?` for parameters and the column types INTEGER (64 bits),
-    REAL, TEXT and BLOB. Every method but `call` may wait for a lock, the disk or the network.
+    REAL, TEXT and BLOB. Every method that is not async may wait for a lock, the disk or the network.
     """
 
     def __init__(self, location: str | os.PathLike[str]) -> None:
-        database = database_at(location)
+        self._database = database = _database_at(location)
         #: The location without its password.
         self.name = database.name
         self.path: Path | None = database.path if isinstance(database, SQLite) else None
         self.in_memory = self.name == ":memory:"
-        self._writer = _Link(database)
-        #: Held for the length of each transaction in this process.
+        self._writer = StoreConnection(database)
+        #: Held for the length of each exclusive transaction in this process.
         self.write_lock = self._writer.lock
         # Readers have a connection of their own, so that they never queue behind a waiting writer.
-        self._reader = self._writer if self.in_memory else _Link(database)
-        self._open: Transaction | None = None
-        self._writing_thread: int | None = None
+        self._reader = self._writer if self.in_memory else StoreConnection(database)
+        self._row_writer = StoreConnection(database) if database.skip_locked else self._writer
+        self._links = (self._writer, self._row_writer, self._reader)
+        #: Ends a SELECT that claims rows in a transaction that is not exclusive. Empty on SQLite.
+        self.skip_locked = database.skip_locked
+        self._current = OpenTransaction()
         self._thread = StoreThread()
         with _registry_lock:
             _stores.add(self)
+
+    time_limit = staticmethod(time_limit)
 
     def __repr__(self) -> str:
         return f"Store({self.name!r})"
@@ -188,7 +100,7 @@ class Store:
         find = "SELECT version FROM schema_versions WHERE name = ?"
         if self.one(self._reader.database.is_set_up) and self.one(find, (name,)) == (len(versions),):
             return
-        with self.transaction() as tx:
+        with self.transaction() as tx, time_limit(_MIGRATION_SECONDS):
             tx.execute("CREATE TABLE IF NOT EXISTS schema_versions (name TEXT PRIMARY KEY, version INTEGER)")
             (found,) = tx.one(find, (name,)) or (0,)
             if found not in range(len(versions) + 1):
@@ -206,24 +118,29 @@ class Store:
             tx.execute("DELETE FROM schema_versions WHERE name = ?", (name,))
             tx.execute("INSERT INTO schema_versions VALUES (?, ?)", (name, len(versions)))
 
-    def transaction(self, *, durable: bool = False) -> Transaction:
-        """Take the write lock in a `with` block. A block inside another is part of the outer one."""
-        return Transaction(self, durable)
+    def transaction(self, *, durable: bool = False, exclusive: bool = True) -> Transaction:
+        """Write in a `with` block, as the store's only writer. A block inside another is part of the outer.
+
+        On PostgreSQL, one that is not `exclusive` runs beside the others, and locks only the rows it touches.
+        """
+        return Transaction(self._writer if exclusive else self._row_writer, self._current, durable, exclusive)
 
     @property
     def in_transaction(self) -> bool:
         """Whether this thread is inside one."""
-        return self._writing_thread == threading.get_ident()
+        return self._current.transaction is not None
 
     def query(self, sql: str, params: Sequence[object] = ()) -> list[Row]:
         """Read what is committed or, inside a transaction, what that sees."""
-        if self.in_transaction and self._open:
-            return self._open.query(sql, params)
-        with self._reader.lock:
-            try:
-                rows: list[Row] = self._reader.start(sql, params).fetchall()
-            except self._reader.database.errors as error:
-                raise self._reader.failure(error) from error
+        if tx := self._current.transaction:
+            return tx.query(sql, params)
+        self._reader.acquire()
+        try:
+            rows: list[Row] = self._reader.start(sql, params).fetchall()
+        except self._database.errors as error:
+            raise self._reader.failure(error) from error
+        finally:
+            self._reader.lock.release()
         return rows
 
     def one(self, sql: str, params: Sequence[object] = ()) -> Row | None:
@@ -231,16 +148,63 @@ class Store:
         return rows[0] if rows else None
 
     async def call(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        """Run blocking store work off the event loop, in order. Once asked for, it runs even if cancelled."""
-        result: T = await self._thread.submit(function, args, kwargs)
+        """Run blocking store work off the event loop, in order. Once asked for, it runs even if cancelled.
+
+        Work whose time limit passes before its turn comes is dropped.
+        """
+        wait = None if deadline.get() is None else seconds_left(0)
+        too_late = partial(out_of_time, self.name)
+        result: T = await self._thread.submit(partial(function, *args, **kwargs), wait, too_late)
         return result
+
+    def notify(self, channel: str, payload: str = "") -> None:
+        """Wake the channel's listeners in every process, once the surrounding transaction commits."""
+        if len(payload) > _MAX_PAYLOAD:
+            raise InvalidArgumentsError(f"a notification holds at most {_MAX_PAYLOAD} characters")
+        with self.transaction(exclusive=False) as tx:
+            self._database.notify(tx.execute, _check_channel(channel), payload)
+
+    def listen(self, channel: str) -> "Listener":
+        """Use as `async with store.listen(channel) as listener`, then `await listener.wait(timeout)`."""
+        from automorph_sdk.store.listener import Listener
+
+        source = getattr(self._database, "listen", self._poll)
+        return Listener(partial(source, _check_channel(channel)), self._database.errors)
+
+    async def _poll(
+        self, channel: str, ready: Callable[[bool], object], deliver: Callable[[str], object]
+    ) -> None:
+        """SQLite has no LISTEN, so its notifications are rows."""
+        import asyncio
+
+        def read(after: int | None) -> list[Row]:
+            if not self.one("SELECT 1 FROM sqlite_master WHERE name = 'notifications'"):
+                return []
+            if after is None:
+                return self.query("SELECT id, NULL, NULL FROM notifications ORDER BY id DESC LIMIT 1")
+            return self.query(
+                "SELECT id, channel, payload FROM notifications WHERE id > ? ORDER BY id", (after,)
+            )
+
+        seen = max((row[0] for row in await asyncio.to_thread(read, None)), default=0)
+        ready(True)
+        while True:
+            await asyncio.sleep(_POLL_SECONDS)
+            for position, name, payload in await asyncio.to_thread(read, seen):
+                seen = position
+                if name == channel:
+                    deliver(payload)
 
     def close(self) -> None:
         """Let go of the connections; the next use opens them again. A store in memory keeps its data."""
         if not self.in_memory:
-            for link in (self._writer, self._reader):
+            for link in self._links:
                 with link.lock:
                     link.close()
+
+    async def aclose(self) -> None:
+        """Close once the work that `call` was given is done, without blocking the event loop."""
+        await self.call(self.close)
 
 
 # A connection must not cross a fork. A child that inherits one believes that it holds the parent's SQLite
@@ -254,8 +218,8 @@ def _before_fork() -> None:
     _registry_lock.acquire()
     _paused.extend(_stores)
     for store in _paused:
-        store._writer.lock.acquire()
-        store._reader.lock.acquire()
+        for link in store._links:
+            link.lock.acquire()
     for store in _paused:
         store.close()
 
@@ -263,8 +227,8 @@ def _before_fork() -> None:
 def _after_fork(in_child: bool) -> None:
     while _paused:
         store = _paused.pop()
-        store._reader.lock.release()
-        store._writer.lock.release()
+        for link in store._links:
+            link.lock.release()
         if in_child:
             store._thread = StoreThread()
     _registry_lock.release()

@@ -19,15 +19,28 @@ class StoreThread:
         self._lock = threading.Lock()
         self._running = False
 
-    def submit(self, function: Callable[..., Any], args: object, kwargs: object) -> "Future[Any]":
+    def submit(
+        self, work: Callable[[], Any], wait: float | None, too_late: Callable[[], Exception]
+    ) -> "Future[Any]":
+        """Queue `work`. If it has not started within `wait` seconds it never does, and the future fails."""
         import asyncio
 
-        future = asyncio.get_running_loop().create_future()
+        loop = asyncio.get_running_loop()
+        future = loop.create_future()
+        claim = threading.Lock()  # taken by whichever comes first: the thread or the timer
+        if wait is not None:
+
+            def give_up() -> None:
+                if claim.acquire(blocking=False):
+                    _settle(future, None, too_late())
+
+            timer = loop.call_later(wait, give_up)
+            future.add_done_callback(lambda _: timer.cancel())
         with self._lock:
             if not self._running:
                 threading.Thread(target=self._serve, name="automorph-store", daemon=True).start()
                 self._running = True
-            self._jobs.put((future, contextvars.copy_context(), function, args, kwargs))
+            self._jobs.put((future, contextvars.copy_context(), work, claim))
         return future
 
     def _serve(self) -> None:
@@ -41,11 +54,13 @@ class StoreThread:
                         return
 
 
-def _do(future: "Future[Any]", context: contextvars.Context, function: Any, args: Any, kwargs: Any) -> None:
+def _do(future: "Future[Any]", context: contextvars.Context, work: Any, claim: threading.Lock) -> None:
+    if not claim.acquire(blocking=False):
+        return
     result = None
     failure: BaseException | None = None
     try:
-        result = context.run(function, *args, **kwargs)
+        result = context.run(work)
     except StopIteration as error:  # A future refuses to carry one.
         failure = RuntimeError(repr(error))
     except BaseException as error:

@@ -174,3 +174,49 @@ def test_a_deleted_file_takes_no_more_writes(tmp_path):
         (tmp_path / "state.db").unlink()
         with pytest.raises(StoreError):
             add(store, "lost")
+
+
+def test_a_time_limit_ends_the_wait_for_another_writer(store, store_url):
+    with open_store(store_url) as other, other.transaction():
+        with pytest.raises(StoreError) as raised, store.time_limit(0.2):
+            add(store, "late")
+        assert raised.value.code == "store"
+    add(store, "next")
+    assert names(store) == ["next"]
+
+
+async def test_work_that_runs_out_of_time_in_the_queue_never_runs(store):
+    gate = threading.Event()
+    ahead = asyncio.ensure_future(store.call(gate.wait, 60))
+    await asyncio.sleep(0)
+    with pytest.raises(StoreError, match="in time"), store.time_limit(0.05):
+        await store.call(pytest.fail, "it ran")
+    gate.set()
+    assert await ahead
+    await store.aclose()
+
+
+def test_row_level_transactions_pass_the_writer_and_each_other():
+    def claim(through):
+        with through.transaction(exclusive=False) as tx:
+            return tx.one(f"SELECT name FROM things ORDER BY name LIMIT 1 {through.skip_locked}")
+
+    url = postgres_server().new_store_url()
+    with open_store(url) as store, open_store(url) as other, ThreadPoolExecutor(1) as pool:
+        add(store, "a"), add(store, "b")
+        with store.transaction(), other.transaction(exclusive=False):
+            assert claim(other) == ("a",)
+            assert pool.submit(claim, store).result(20) == ("b",)
+
+
+def test_an_exclusive_transaction_cannot_start_inside_a_row_level_one(store):
+    with pytest.raises(InvalidArgumentsError), store.transaction(exclusive=False):
+        add(store, "a")
+
+
+def test_a_mistake_is_not_called_an_outage(store):
+    add(store, "a")
+    for mistake in (lambda: add(store, "a"), lambda: store.query("SELECT 1 FROM nowhere")):
+        with pytest.raises(StoreError) as raised:
+            mistake()
+        assert raised.value.code == "store_refused"

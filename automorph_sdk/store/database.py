@@ -1,0 +1,40 @@
+"""What differs between SQLite and PostgreSQL. Everything above this seam is written once."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+#: An error's code says whether to wait: an outage may pass by itself, and the others need a person.
+OUTAGE, DAMAGED, REFUSED = "store", "store_damaged", "store_refused"
+
+HINTS = {
+    DAMAGED: "Stop the programs that use the store, and restore it from a backup.",
+    REFUSED: "Waiting will not help. Check the store's location, its password and this user's rights.",
+}
+
+
+class Database(Protocol):
+    #: The location without its password.
+    name: str
+    #: What the driver raises.
+    errors: tuple[type[Exception], ...]
+    #: Starts a transaction that excludes every other of its kind.
+    begin: str
+    #: Starts one that locks only the rows that it touches, where the database can.
+    begin_shared: str
+    skip_locked: str
+    #: A query that gives a row if the table `schema_versions` exists.
+    is_set_up: str
+    #: Whether a commit is on disk even when nobody calls `flush`.
+    always_durable: bool
+
+    def connect(self) -> Any: ...
+    def execute(self, connection: Any, sql: str, params: Sequence[object]) -> Any: ...
+    def is_lost(self, connection: Any) -> bool: ...
+    def prepare(self, connection: Any) -> None:
+        """Called before each transaction and each lone query."""
+
+    def flush(self) -> None: ...
+    def code_of(self, error: Exception) -> str: ...
+    def notify(
+        self, execute: Callable[[str, Sequence[object]], object], channel: str, payload: str
+    ) -> None: ...

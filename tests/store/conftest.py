@@ -1,0 +1,1 @@
+from tests.support.stores import store_url  # noqa: F401
