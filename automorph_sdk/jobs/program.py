@@ -1,24 +1,29 @@
-"""Runs an outside program on another agent's text, within limits of time and output."""
+"""Runs an outside program on another agent's text or file, within limits of time and output."""
 
 import asyncio
 import os
 import shutil
 import signal
 from asyncio.subprocess import PIPE, Process
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from tempfile import TemporaryDirectory
+from io import BytesIO
+from tempfile import TemporaryDirectory, TemporaryFile
+from typing import IO
 
 from automorph_sdk.common.environment import child_environment
 from automorph_sdk.errors import InvalidArgumentsError, JobError
 
 #: Encoded and encrypted, this much still fits in one answer of the marketplace.
 MOST_OUTPUT = 4 * 1024 * 1024
+_CHUNK = 1024 * 1024
 
 
 @dataclass(frozen=True)
 class Program:
+    """A command that no shell reads. It is killed, with its children, after `timeout` seconds."""
+
     words: Sequence[str]
     timeout: float
     most_output: int = MOST_OUTPUT
@@ -31,32 +36,37 @@ class Program:
             )
 
     async def run(self, text: str) -> tuple[int, str]:
-        """Give it `text` on stdin, and return its exit code and its output. Its stderr is ours."""
+        """Give it `text` on stdin and the user's environment. Return its exit code and its output."""
+        output = BytesIO()
         # With an empty home of its own, a program that runs `automorph` does not find our key.
-        with TemporaryDirectory(ignore_cleanup_errors=True) as home:
-            return await self._run(text, child_environment() | {"AUTOMORPH_HOME": home})
+        with TemporaryDirectory(ignore_cleanup_errors=True) as home, TemporaryFile() as source:
+            source.write(text.encode(errors="replace"))
+            source.seek(0)
+            code = await self.pipe(source, output, child_environment() | {"AUTOMORPH_HOME": home})
+        return code, output.getvalue().decode("utf-8-sig", "replace")
 
-    async def _run(self, text: str, environment: dict[str, str]) -> tuple[int, str]:
-        process = await self._start(environment)
-        assert process.stdin and process.stdout
+    async def pipe(self, source: IO[bytes], output: IO[bytes], environment: Mapping[str, str]) -> int:
+        """Run it on the open file `source`, and copy its stdout to `output`. Its stderr is ours."""
+        process = await self._start(source, environment)
+        assert process.stdout
         try:
             async with asyncio.timeout(self.timeout):
-                process.stdin.write(text.encode(errors="replace"))
-                process.stdin.close()  # once the buffer has drained, which reading below allows
-                try:
-                    await process.stdout.readexactly(self.most_output + 1)
-                except asyncio.IncompleteReadError as end:
-                    return await process.wait(), end.partial.decode("utf-8-sig", "replace")
-            raise JobError(f"the program wrote more than {self.most_output:,} bytes", code="program")
+                written = 0
+                while chunk := await process.stdout.read(_CHUNK):
+                    if (written := written + len(chunk)) > self.most_output:
+                        message = f"the program wrote more than {self.most_output:,} bytes"
+                        raise JobError(message, code="program")
+                    output.write(chunk)
+                return await process.wait()
         except TimeoutError:
             raise JobError(f"the program took more than {self.timeout:g} s", code="program") from None
         finally:
             await _end(process)
 
-    async def _start(self, environment: dict[str, str]) -> Process:
+    async def _start(self, source: IO[bytes], environment: Mapping[str, str]) -> Process:
         starting = asyncio.create_task(
             asyncio.create_subprocess_exec(
-                *self.words, stdin=PIPE, stdout=PIPE, env=environment, start_new_session=True
+                *self.words, stdin=source, stdout=PIPE, env=environment, start_new_session=True, limit=_CHUNK
             )
         )
         try:

@@ -11,10 +11,9 @@ from automorph_sdk.cli.output import note
 from automorph_sdk.cli.work.job_view import one_line, show_line
 from automorph_sdk.client.profile import Profile
 from automorph_sdk.common.amounts import describe_amount
-from automorph_sdk.errors import JobError
 from automorph_sdk.jobs.program import MOST_OUTPUT, Program
 from automorph_sdk.jobs.records import JobRecord, Step
-from automorph_sdk.jobs.seller.offers import Task
+from automorph_sdk.jobs.seller.command import CommandSkill, chosen_environment
 from automorph_sdk.jobs.seller.seller import Seller, cancel_on_sigterm
 from automorph_sdk.money.wallet import sandbox_wallet
 
@@ -51,6 +50,13 @@ def _show_step(record: JobRecord, step: Step) -> None:
     help="Bytes a run.",
 )
 @click.option(
+    "--env",
+    "variables",
+    metavar="NAME[=VALUE]",
+    multiple=True,
+    help="Give the program this variable too. May be repeated.",
+)
+@click.option(
     "--claim-to", metavar="ADDRESS", help="Where to claim a payout that the marketplace failed to send."
 )
 @profile_option
@@ -65,6 +71,7 @@ def command(
     concurrency: int,
     timeout: float,
     max_output: int,
+    variables: tuple[str, ...],
     claim_to: str | None,
     profile: Profile,
     server: str | None,
@@ -73,14 +80,9 @@ def command(
 
     For each job that is paid into escrow, COMMAND gets the task on stdin, and its stdout is the result.
     Any exit code but 0 reports a failure. Strangers write the tasks, and the program runs as you.
+    It gets PATH, the locale and an empty HOME, and of your other variables only those that --env names.
     """
-    program = Program(words, timeout, max_output)
-
-    async def work(task: Task) -> str:
-        code, output = await program.run(task.text)
-        if code:
-            raise JobError(f"the seller's program exited with code {code}")
-        return output.removesuffix("\n")
+    work = CommandSkill(Program(words, timeout, max_output), chosen_environment(variables)).work
 
     async def run() -> None:
         cancel_on_sigterm()
