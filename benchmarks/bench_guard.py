@@ -57,7 +57,7 @@ def policy_of(shape):
 
 def decide(shape):
     from automorph_sdk.guard import Call, Spend
-    from automorph_sdk.guard.rulebook import Rulebook
+    from automorph_sdk.guard.policy.rulebook import Rulebook
 
     rulebook = Rulebook(policy_of(shape))
     call = Call("create_request", REQUEST, Spend(500, "bitcoin", None, "request"))

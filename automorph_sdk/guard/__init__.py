@@ -6,12 +6,20 @@ from automorph_sdk._lazy import lazy_exports
 
 _EXPORTS = {
     "approvals": ["Approval", "ApprovalPendingError"],
-    "budgets": ["BudgetStatus", "Reservation"],
+    "budgets.budgets": ["BudgetStatus", "Reservation"],
     "call": ["Call", "Decision", "Spend"],
-    "conditions": ["When"],
+    "policy.conditions": ["When"],
     "guard": ["Guard"],
-    "policy": ["Budget", "Policy"],
-    "rules": ["BusinessHours", "Condition", "MaxSpend", "NoDeletes", "PersonalData", "Recipients", "Risk"],
+    "policy.policy": ["Budget", "Policy"],
+    "policy.rules": [
+        "BusinessHours",
+        "Condition",
+        "MaxSpend",
+        "NoDeletes",
+        "PersonalData",
+        "Recipients",
+        "Risk",
+    ],
     "runs": ["Run", "RunInfo"],
     "switch": ["Halt"],
     "ticket": ["AsyncTicket", "Ticket"],
@@ -22,12 +30,12 @@ if TYPE_CHECKING:
         Approval as Approval,
         ApprovalPendingError as ApprovalPendingError,
     )
-    from automorph_sdk.guard.budgets import BudgetStatus as BudgetStatus, Reservation as Reservation
+    from automorph_sdk.guard.budgets.budgets import BudgetStatus as BudgetStatus, Reservation as Reservation
     from automorph_sdk.guard.call import Call as Call, Decision as Decision, Spend as Spend
-    from automorph_sdk.guard.conditions import When as When
     from automorph_sdk.guard.guard import Guard as Guard
-    from automorph_sdk.guard.policy import Budget as Budget, Policy as Policy
-    from automorph_sdk.guard.rules import (
+    from automorph_sdk.guard.policy.conditions import When as When
+    from automorph_sdk.guard.policy.policy import Budget as Budget, Policy as Policy
+    from automorph_sdk.guard.policy.rules import (
         BusinessHours as BusinessHours,
         Condition as Condition,
         MaxSpend as MaxSpend,

@@ -2,23 +2,26 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import aclosing
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from automorph_sdk.errors import AutomorphError, PolicyBlockError
 from automorph_sdk.guard import context
 from automorph_sdk.guard.recorder import Recorder
-
-if TYPE_CHECKING:
-    from automorph_sdk.guard.guard import Guard
+from automorph_sdk.guard.ticket import AsyncTicket, Ticket
 
 Function = Callable[..., Any]
 _BY_NAME = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
 
 
 def guarded(
-    guard: "Guard", recorder: Recorder, function: Function, name: str, readers: dict[str, Function]
+    function: Function,
+    name: str,
+    readers: dict[str, Function],
+    admit: Callable[..., Ticket],
+    admit_async: Callable[..., Awaitable[AsyncTicket]],
+    recorder: Recorder,
 ) -> Function:
     """Wrap `function`. Each of `readers` works out one option of `Guard.admit` from the call."""
     signature = inspect.signature(function)
@@ -49,18 +52,18 @@ def guarded(
 
     @functools.wraps(function)
     async def awaiting(*args: Any, **kwargs: Any) -> Any:
-        async with await guard.admit_async(name, **describe(args, kwargs)):
+        async with await admit_async(name, **describe(args, kwargs)):
             return await function(*args, **kwargs)
 
     @functools.wraps(function)
     def blocking(*args: Any, **kwargs: Any) -> Any:
-        with guard.admit(name, **describe(args, kwargs)):
+        with admit(name, **describe(args, kwargs)):
             return function(*args, **kwargs)
 
     @functools.wraps(function)
     async def streaming(*args: Any, **kwargs: Any) -> Any:
         async with (
-            await guard.admit_async(name, **describe(args, kwargs)),
+            await admit_async(name, **describe(args, kwargs)),
             aclosing(function(*args, **kwargs)) as items,
         ):
             async for item in items:
@@ -68,7 +71,7 @@ def guarded(
 
     @functools.wraps(function)
     def yielding(*args: Any, **kwargs: Any) -> Any:
-        with guard.admit(name, **describe(args, kwargs)):
+        with admit(name, **describe(args, kwargs)):
             return (yield from function(*args, **kwargs))
 
     for body in (function, type(function).__call__):

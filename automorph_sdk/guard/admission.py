@@ -9,11 +9,11 @@ from typing import Any
 from automorph_sdk.errors import ApprovalDeniedError, GuardError, PolicyBlockError, StoreError
 from automorph_sdk.guard import context
 from automorph_sdk.guard.approvals import Approval, ApprovalPendingError, Queue
+from automorph_sdk.guard.budgets.ledger import MAIN, Ledger, with_known_amount
 from automorph_sdk.guard.call import Call, Decision, new_id
 from automorph_sdk.guard.keys import KeyWatch
-from automorph_sdk.guard.ledger import MAIN, Ledger, with_known_amount
+from automorph_sdk.guard.policy.rulebook import Rulebook
 from automorph_sdk.guard.recorder import warn
-from automorph_sdk.guard.rulebook import Rulebook
 from automorph_sdk.guard.ticket import AsyncTicket, Parts, Ticket
 from automorph_sdk.guard.values import exact_text
 from automorph_sdk.store import Transaction
@@ -65,8 +65,7 @@ class Admission:
             raise
         return ticket
 
-    async def wait_async(self, *, may_batch: bool = True) -> AsyncTicket:
-        """A write that does not spend needs no commit of its own just after another's has succeeded."""
+    async def wait_async(self) -> AsyncTicket:
         import asyncio
 
         if self._is_exempt:
@@ -75,13 +74,6 @@ class Admission:
                 await asyncio.to_thread(self._controls.refresh_if_possible)
             if ticket := self._pass_at_once():
                 return AsyncTicket(ticket, self._store)
-        elif (
-            may_batch
-            and not self._call.spend
-            and self._controls.is_leased
-            and (ticket := self._pass_at_once())
-        ):
-            return AsyncTicket(ticket, self._store)
         try:
             while not (ticket := await self._store.call(self._step)):  # noqa: ASYNC110
                 await asyncio.sleep(_POLL_SECONDS)
@@ -131,7 +123,7 @@ class Admission:
 
     def _attempt(self) -> Ticket | None:
         self._prepare()  # Rules can be slow on a large call, so they run before the store is locked.
-        call, run, began = self._call, self._context.run, time.monotonic()
+        call, run = self._call, self._context.run
         try:
             with self._store.transaction(durable=call.spend is not None) as tx:
                 self._check_and_reserve(tx)
@@ -143,7 +135,6 @@ class Admission:
         except _Undo:
             self._ask()
             return None
-        self._controls.renew_lease(began)
         if self._approval and self._decision.effect != "review":  # A new policy has made it needless.
             self._withdraw(self._approval)
         return self._issue()

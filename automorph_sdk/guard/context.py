@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from automorph_sdk.errors import InvalidArgumentsError
 
 if TYPE_CHECKING:
-    from automorph_sdk.guard.policy import Budget, Policy
+    from automorph_sdk.guard.policy.policy import Budget, Policy
 
 #: Budgets by unit.
 Limits = Mapping[str, "Budget"]

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING
 
 from automorph_sdk.errors import HaltedError, StoreError
 from automorph_sdk.guard.call import Check
+from automorph_sdk.guard.policy.rulebook import Rulebook
 from automorph_sdk.guard.recorder import Recorder, warn
-from automorph_sdk.guard.rulebook import Rulebook
 from automorph_sdk.guard.runs import lineage
-from automorph_sdk.guard.switch import LEASE_SECONDS, Halt, Switch
+from automorph_sdk.guard.switch import Halt, Switch
 from automorph_sdk.guard.tables import NEXT_REVISION
 
 if TYPE_CHECKING:
-    from automorph_sdk.guard.policy import Policy
+    from automorph_sdk.guard.policy.policy import Policy
 
 _FORMAT = 1
 _MOST_FALLBACKS = 256
@@ -39,7 +39,7 @@ class Controls:
         self._published: str | None = None
         self._fallbacks: dict[int, Rulebook] = {}
         self._swapping = threading.Lock()
-        self._fresh_until = self._leased_until = 0.0
+        self._fresh_until = 0.0
 
     @property
     def is_published(self) -> bool:
@@ -48,10 +48,6 @@ class Controls:
     @property
     def is_stale(self) -> bool:
         return time.monotonic() > self._fresh_until
-
-    @property
-    def is_leased(self) -> bool:
-        return time.monotonic() < self._leased_until
 
     def in_force(self, fallback: "Policy | None") -> Rulebook:
         rulebook = self.rulebook
@@ -63,10 +59,6 @@ class Controls:
                 self._fallbacks.clear()
             compiled = self._fallbacks[id(fallback)] = Rulebook(fallback, self._checks)
         return compiled
-
-    def renew_lease(self, since: float) -> None:
-        """A transaction that began at `since` has refreshed this copy and committed."""
-        self._leased_until = 0 if self._halts else since + LEASE_SECONDS
 
     def refresh(self) -> None:
         while True:
@@ -94,7 +86,7 @@ class Controls:
     def _rulebook_for(self, published: str | None) -> Rulebook:
         if published is None:
             return self._own
-        from automorph_sdk.guard.policy import Policy
+        from automorph_sdk.guard.policy.policy import Policy
 
         hint = "Upgrade the SDK, or run `automorph policy unpublish`."
         try:

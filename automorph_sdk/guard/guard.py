@@ -10,11 +10,11 @@ from automorph_sdk.errors import InvalidArgumentsError, StoreError
 from automorph_sdk.guard import context, runs
 from automorph_sdk.guard.admission import Admission
 from automorph_sdk.guard.approvals import Approvals, Queue
-from automorph_sdk.guard.budgets import Budgets
+from automorph_sdk.guard.budgets.budgets import Budgets
+from automorph_sdk.guard.budgets.marketplace import spend_of
 from automorph_sdk.guard.call import Call, Check, Decision, payment, printable
 from automorph_sdk.guard.controls import Controls
 from automorph_sdk.guard.keys import KeyWatch
-from automorph_sdk.guard.marketplace import spend_of
 from automorph_sdk.guard.recorder import Recorder, Subscriber, warn
 from automorph_sdk.guard.runs import Run, RunInfo
 from automorph_sdk.guard.switch import Halt, Switch
@@ -23,7 +23,7 @@ from automorph_sdk.journal import Journal
 from automorph_sdk.store import Store
 
 if TYPE_CHECKING:
-    from automorph_sdk.guard.policy import Policy
+    from automorph_sdk.guard.policy.policy import Policy
     from automorph_sdk.tools import Tool
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -93,7 +93,7 @@ class Guard:
             )
 
         def decorate(function: F) -> F:
-            return cast(F, guarded(self, self._recorder, function, name, readers))
+            return cast(F, guarded(function, name, readers, self.admit, self.admit_async, self._recorder))
 
         return decorate
 
@@ -136,7 +136,7 @@ class Guard:
         if private_key is not None:
             self.protect_key(private_key)
         admission = self._admission(_tool_call(tool, arguments), tool.secret_fields, tool.spend)
-        return await admission.wait_async(may_batch=not tool.moves_money)
+        return await admission.wait_async()
 
     def check(
         self, action: "str | Tool", arguments: Mapping[str, Any] | None = None, *, spend: Money | None = None
@@ -213,7 +213,7 @@ class Guard:
 
 
 def _as_policy(policy: object) -> "Policy":
-    from automorph_sdk.guard.policy import Policy
+    from automorph_sdk.guard.policy.policy import Policy
 
     if not isinstance(policy, Policy):
         raise InvalidArgumentsError(

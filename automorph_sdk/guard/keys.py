@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import orjson
-from stringzilla import Str
 
 from automorph_sdk.errors import InvalidArgumentsError
 from automorph_sdk.guard.call import Decision, blocked
@@ -17,7 +16,8 @@ class KeyWatch:
 
     def __init__(self) -> None:
         self._known: set[str] = set()
-        self._spellings: tuple[str, ...] = ()
+        self._spellings: tuple[bytes, ...] = ()
+        self._raw_keys: tuple[bytes, ...] = ()
 
     def add(self, private_key: str) -> str | None:
         """Return the key's plain hex if it is new."""
@@ -36,20 +36,25 @@ class KeyWatch:
                 # The first and last characters depend on the neighbouring bytes.
                 core = b64encode(bytes(shift) + form).decode().lower()[4:-4]
                 spellings |= {core, core.replace("+", "-").replace("/", "_")}
-        self._spellings += tuple(spellings)
+        self._spellings += tuple(spelling.encode() for spelling in spellings)
+        self._raw_keys += (raw,)
         self._known.add(private_key)
         return digits
+
+    def holds_key(self, data: bytes) -> bool:
+        lowered = data.lower()
+        return any(each in lowered for each in self._spellings) or any(raw in data for raw in self._raw_keys)
 
     def objection_to(self, arguments: Mapping[str, Any]) -> Decision | None:
         if not self._spellings:
             return None
         try:
-            text = Str(_text_of(arguments).lower())
+            text = _text_of(arguments)
         except Exception as error:
             return blocked(
                 f"its arguments cannot be searched for the private key: {type(error).__name__}", "private_key"
             )
-        if any(map(text.__contains__, self._spellings)):
+        if self.holds_key(text):
             return blocked("it would send the agent's own private key", "private_key")
         return None
 

@@ -9,8 +9,6 @@ from automorph_sdk.guard.call import printable
 from automorph_sdk.guard.recorder import warn
 from automorph_sdk.journal import Journal
 
-#: How long one commit that found no halt vouches for the calls after it.
-LEASE_SECONDS = 0.01
 _EVERYTHING = ""
 
 
@@ -43,12 +41,10 @@ class Switch:
                 "ON CONFLICT (run) DO UPDATE SET reason = excluded.reason",
                 (key, reason, time.time()),
             )
-        leases_end = time.monotonic() + LEASE_SECONDS
         try:
             self._journal.append("halt", {"run": key or None, "reason": reason})
         except StoreError as error:
             warn(f"the halt is on, but it is missing from the journal: {error}")
-        time.sleep(max(0, leases_end - time.monotonic()))  # After this, no process admits another write.
 
     def resume(self, run: str | None) -> bool:
         key = _key(run)

@@ -12,12 +12,12 @@ from automorph_sdk.errors import (
     ServerKeyError,
     ToolError,
 )
-from automorph_sdk.guard.budgets import Budgets
+from automorph_sdk.guard.budgets.budgets import Budgets
+from automorph_sdk.guard.budgets.ledger import MAIN, Ledger
+from automorph_sdk.guard.budgets.marketplace import Report, read_answer
 from automorph_sdk.guard.call import Call
 from automorph_sdk.guard.context import Context
 from automorph_sdk.guard.controls import Controls
-from automorph_sdk.guard.ledger import MAIN, Ledger
-from automorph_sdk.guard.marketplace import Report, read_answer
 from automorph_sdk.guard.recorder import Recorder, warn
 from automorph_sdk.store import Store
 

@@ -12,7 +12,7 @@ from hypothesis import given, strategies as st
 from automorph_sdk import InvalidArgumentsError, PolicyBlockError, StoreError
 from automorph_sdk.guard import Budget, Guard
 from automorph_sdk.guard.delegation import Tokens
-from automorph_sdk.guard.grants import Grant, TokenError, new_grant
+from automorph_sdk.guard.delegation.grants import Grant, TokenError, new_grant
 
 
 @pytest.fixture

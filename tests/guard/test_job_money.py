@@ -8,7 +8,7 @@ from hypothesis import given, settings, strategies as st
 
 from automorph_sdk.errors import InvalidArgumentsError, OutcomeUnknownError, PolicyBlockError, ToolError
 from automorph_sdk.guard import Budget, Guard
-from automorph_sdk.guard.ledger import rows_where
+from automorph_sdk.guard.budgets.ledger import rows_where
 from automorph_sdk.tools import TOOLS
 from tests.guard.helpers import allow_all, spent
 

@@ -4,11 +4,10 @@ from datetime import datetime
 from decimal import Decimal
 
 import pytest
-from hypothesis import given, settings, strategies as st
 
 from automorph_sdk.guard import Call, Policy, Spend
-from automorph_sdk.guard.personal_data import find_personal_data
-from automorph_sdk.guard.rulebook import Rulebook
+from automorph_sdk.guard.policy.personal_data import find_personal_data
+from automorph_sdk.guard.policy.rulebook import Rulebook
 
 
 def effect(rule, arguments=None, action="act", **call):
@@ -95,28 +94,6 @@ def test_a_condition_admits_only_unlisted_actions_and_only_if_every_item_passes(
 def test_a_mild_rule_does_not_loosen_the_unknown_mode():
     rulebook = Rulebook(Policy(unknown="block", rule={"kind": "personal_data"}))
     assert rulebook.decide(Call("act", {"text": "a@b.org"})).effect == "block"
-
-
-NUMBERS = st.integers(0, 4)
-TESTS = st.one_of(
-    *(st.fixed_dictionaries({name: NUMBERS}) for name in ("above", "below", "equals", "not_equals")),
-    st.fixed_dictionaries({"matches": st.sampled_from(["1", "[23]", "*"])}),
-    st.fixed_dictionaries({"present": st.booleans()}),
-)
-WHENS = st.builds(lambda name, test: {"argument": name, **test}, st.sampled_from("ab"), TESTS)
-
-
-@settings(max_examples=100)
-@given(
-    st.lists(st.lists(WHENS, min_size=1, max_size=2), max_size=6),
-    st.dictionaries(st.sampled_from("ab"), st.none() | NUMBERS | st.lists(NUMBERS, max_size=2)),
-)
-def test_the_index_finds_what_trying_every_rule_finds(whens, arguments):
-    policy = Policy(
-        allow="*", rule=[{"when": w, "then": "monitor", "name": str(n)} for n, w in enumerate(whens)]
-    )
-    call = Call("act", arguments)
-    assert Rulebook(policy).decide(call).alerts == tuple(r.name for r in policy.rule if r.compile()(call))
 
 
 @pytest.mark.parametrize(

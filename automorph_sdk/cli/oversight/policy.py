@@ -29,7 +29,7 @@ def command() -> None:
 @profile_option
 def init(file: Path | None, to_stdout: bool, profile: Profile) -> None:
     """Write a starter policy."""
-    starter = files("automorph_sdk.guard").joinpath("starter.toml").read_bytes()
+    starter = files("automorph_sdk.guard.policy").joinpath("starter.toml").read_bytes()
     path = file or profile.policy_path
     if to_stdout:
         click.echo(starter, nl=False)

@@ -11,10 +11,10 @@ from zoneinfo import ZoneInfo, available_timezones
 from pydantic import AfterValidator, BeforeValidator, Field, StrictInt, model_validator
 
 from automorph_sdk.guard.call import Call
-from automorph_sdk.guard.conditions import When
-from automorph_sdk.guard.model import Amount, Many, Model, Name, Outcome, Unit, lowered, suggestion
 from automorph_sdk.guard.patterns import deletes
-from automorph_sdk.guard.personal_data import find_personal_data
+from automorph_sdk.guard.policy.conditions import When
+from automorph_sdk.guard.policy.model import Amount, Many, Model, Name, Outcome, Unit, lowered, suggestion
+from automorph_sdk.guard.policy.personal_data import find_personal_data
 from automorph_sdk.guard.values import comparable, named_leaves
 
 Trigger = Callable[[Call], str | None]

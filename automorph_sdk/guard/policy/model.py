@@ -1,6 +1,6 @@
 """The base of a policy's models: strict about keys, and clear about what is wrong."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from difflib import get_close_matches
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 from unicodedata import normalize
@@ -82,6 +82,12 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
     return f"choose from {', '.join(choices)}"
 
 
+class UnknownKey(ValueError):
+    def __init__(self, key: str, known: Iterable[str]) -> None:
+        super().__init__(f"unknown key {key!r}; {suggestion(key, known)}")
+        self.key = key
+
+
 class _Checked(ModelMetaclass):
     """Makes constructors raise our error. An `__init__` would run for nested models too, and lose paths."""
 
@@ -101,23 +107,19 @@ class Model(BaseModel, metaclass=_Checked):
         if isinstance(fields, Mapping):
             for key in fields:
                 if key not in cls.model_fields:
-                    raise ValueError(f"unknown key {key!r}; {cls._advice_on(str(key))}")
+                    raise UnknownKey(str(key), cls.model_fields)
         return fields
 
-    @classmethod
-    def _advice_on(cls, key: str) -> str:
-        from automorph_sdk.guard.policy import Policy
 
-        if key in Policy.model_fields:  # in TOML, a key below a table's header belongs to that table
-            return "move it above the first [[table]]"
-        return suggestion(key, cls.model_fields)
-
-
-def refusal(error: ValidationError, source: str) -> InvalidArgumentsError:
+def refusal(error: ValidationError, source: str, top_keys: Container[str] = ()) -> InvalidArgumentsError:
     problems = []
     for problem in error.errors(include_url=False):
         place = " ".join(f"#{part + 1}" if isinstance(part, int) else part for part in problem["loc"])
         message = problem["msg"].removeprefix("Value error, ")
+        cause = problem.get("ctx", {}).get("error")
+        if isinstance(cause, UnknownKey) and cause.key in top_keys:
+            # In TOML, a key below a table's header belongs to that table.
+            message = f"unknown key {cause.key!r}; move it above the first [[table]]"
         if problem["type"] not in ("value_error", "missing"):
             message += f", not {problem['input']!r:.60}"
         problems.append(f"{place}: {message}" if place else message)

@@ -10,8 +10,8 @@ from typing import Annotated, Self
 
 from pydantic import BeforeValidator, Field, ValidationError, model_validator
 
-from automorph_sdk.guard.model import Amount, Many, Model, Name, Outcome, Unit, bad_policy, refusal
-from automorph_sdk.guard.rules import AnyRule
+from automorph_sdk.guard.policy.model import Amount, Many, Model, Name, Outcome, Unit, bad_policy, refusal
+from automorph_sdk.guard.policy.rules import AnyRule
 
 MAX_FILE_BYTES = 1 << 20
 # tomllib's time and memory grow with the square of a dotted key's length.
@@ -82,7 +82,7 @@ class Policy(Model):
         try:
             return cls.model_validate(fields)
         except ValidationError as error:
-            raise refusal(error, source) from error
+            raise refusal(error, source, cls.model_fields) from error
 
     @property
     def digest(self) -> str:

@@ -1,16 +1,14 @@
 """A policy compiled for deciding. Nothing here does I/O or needs pydantic."""
 
-from collections import defaultdict
 from collections.abc import Iterable
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from automorph_sdk.guard.call import STRICTNESS, Call, Check, Decision, Effect, RuleError, Spend, blocked
 from automorph_sdk.guard.patterns import compile_patterns, deletes
-from automorph_sdk.guard.sieve import Sieve
 
 if TYPE_CHECKING:
-    from automorph_sdk.guard.policy import Budget, Policy
+    from automorph_sdk.guard.policy.policy import Budget, Policy
 
 _LISTS: tuple[Effect, ...] = ("block", "review", "monitor", "allow")
 
@@ -21,10 +19,7 @@ class _Plan(NamedTuple):
     listed: Effect | None
     #: The decision when no money moves and no rule fires.
     plain: Decision
-    sieves: dict[str, list[Sieve]]
-    always: list[int]
-    on_spend: list[int]
-    lowest_cap: float
+    rules: list[int]
     on_risk: list[tuple[int, int]]
 
 
@@ -60,17 +55,6 @@ class Rulebook:
 
     def _decide(self, call: Call) -> Decision:
         plan, spend = self._plan(call.action, call.writes, call.refunds), call.spend
-        suspects = plan.always.copy()
-        if plan.sieves:
-            for name, value in call.arguments.items():
-                for sieve in plan.sieves.get(name, ()):
-                    sieve.collect(value, suspects)
-        if spend is None:
-            if not (suspects or plan.on_risk or self._checks):
-                return plan.plain
-        elif spend.amount is None or spend.amount > plan.lowest_cap:
-            suspects += plan.on_spend
-
         risk, risk_reasons = plan.plain.risk, plan.plain.risk_reasons
         findings: list[tuple[Effect, str]] = []
         if spend is not None and spend.stage != "refund":
@@ -78,7 +62,7 @@ class Rulebook:
             risk, risk_reasons = risk + points, (*risk_reasons, reason)
             if self.budgets and spend.is_new_money and spend.amount and spend.unit not in self.budgets:
                 findings.append(("monitor", f"no budget covers {spend.unit}"))
-        for index in sorted(set(suspects)) if suspects else ():
+        for index in plan.rules:
             if fired := self._triggers[index](call):
                 rule = self._rules[index]
                 findings.append((rule.then, rule.name or fired))
@@ -126,24 +110,15 @@ class Rulebook:
             sum(points for points, _ in factors),
             tuple(why for points, why in factors if points),
         )
-        first_tests: defaultdict[tuple[str, ...], list[Any]] = defaultdict(list)
-        always, caps, on_risk = [], {}, []
+        rules, on_risk = [], []
         for index, rule in enumerate(self._rules):
             if not (self._scopes[index].match(name) and rule.concerns(action, writes, refunds)):
                 continue
             if rule.kind == "risk":
                 on_risk.append((rule.at_least, index))
-            elif rule.kind == "max_spend":
-                caps[index] = rule.amount
-            elif rule.kind == "condition" and rule.when[0].present is not False:
-                first_tests[rule.when[0].path].append((index, rule.when[0]))
             else:
-                always.append(index)
-        sieves: dict[str, list[Sieve]] = {}
-        for path, tests in first_tests.items():
-            sieves.setdefault(path[0], []).append(Sieve(path, tests))
-        lowest_cap = min(caps.values(), default=float("inf"))
-        return _Plan(listed, plain, sieves, always, list(caps), lowest_cap, sorted(on_risk))
+                rules.append(index)
+        return _Plan(listed, plain, rules, sorted(on_risk))
 
 
 def _ask(check: Check, call: Call, risk: int) -> list[tuple[Effect, str]]:

@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from automorph_sdk.common.files import make_private_folder, replacing
 from automorph_sdk.errors import InvalidArgumentsError, PolicyBlockError, StoreError
-from automorph_sdk.guard.grants import (
+from automorph_sdk.guard.delegation.grants import (
     AUDIENCE,
     DEFAULT_SECONDS,
     MAX_TOKEN_LENGTH,
@@ -24,7 +24,7 @@ from automorph_sdk.guard.grants import (
     new_grant,
 )
 from automorph_sdk.guard.guard import Guard
-from automorph_sdk.guard.policy import Budget
+from automorph_sdk.guard.policy.policy import Budget
 from automorph_sdk.store import Store
 
 #: The name of the signing key's file in a profile's folder.

@@ -5,8 +5,8 @@ from typing import Any, Self
 
 from pydantic import StrictBool, StrictFloat, StrictInt, model_validator
 
-from automorph_sdk.guard.model import Many, Model, Name
 from automorph_sdk.guard.patterns import compile_patterns
+from automorph_sdk.guard.policy.model import Many, Model, Name
 from automorph_sdk.guard.values import as_number, comparable, values_at
 
 Scalar = StrictBool | StrictInt | StrictFloat | str

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from automorph_sdk.errors import InvalidArgumentsError
 from automorph_sdk.guard import context
+from automorph_sdk.guard.budgets.ledger import MAIN, Account, Ledger, rows_where
 from automorph_sdk.guard.call import Stage, job_id, new_id, payment, whole_amount
 from automorph_sdk.guard.controls import Controls
-from automorph_sdk.guard.ledger import MAIN, Account, Ledger, rows_where
 from automorph_sdk.guard.recorder import Recorder
 from automorph_sdk.store import Store
 
 if TYPE_CHECKING:
-    from automorph_sdk.guard.policy import Budget
+    from automorph_sdk.guard.policy.policy import Budget
 
 
 class BudgetStatus(NamedTuple):

@@ -1,0 +1,1 @@
+"""Counting what is spent, and holding it to its limits."""

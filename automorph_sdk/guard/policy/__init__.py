@@ -1,0 +1,1 @@
+"""What a policy says, and how it decides a call."""
