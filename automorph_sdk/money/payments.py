@@ -2,49 +2,31 @@
 
 from __future__ import annotations
 
-import json
+import logging
 import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, cast
 
-from automorph_sdk.common.callbacks import call_back
-from automorph_sdk.errors import (
-    AutomorphError,
-    ConnectionFailedError,
-    InvalidArgumentsError,
-    JobError,
-    OutcomeUnknownError,
-)
-from automorph_sdk.money.wallet import ManualWallet, NotPaidError, Payment, PaymentUnknownError, Wallet
+from automorph_sdk.common import observer
+from automorph_sdk.errors import GuardError, InvalidArgumentsError, JobError, OutcomeUnknownError
+from automorph_sdk.guard.context import acting
+from automorph_sdk.money.accounts import Accounts, Kind, Movement
+from automorph_sdk.money.adapter import WalletAdapter, ask_wallet as ask_wallet, describe_failure
+from automorph_sdk.money.bills import Bill as Bill, declare_bills as declare_bills
+from automorph_sdk.money.wallet import NotPaidError, Payment, PaymentUnknownError, Wallet
 
 if TYPE_CHECKING:
     from automorph_sdk.guard import Guard
     from automorph_sdk.guard.ticket import AsyncTicket
     from automorph_sdk.store import Store
 
-_TABLE = "CREATE TABLE bills (id TEXT PRIMARY KEY, doc TEXT NOT NULL)"
+log = logging.getLogger(__name__)
+
 _ACTION = "pay"
+_BUMP = "raise_fee"
 _PLAIN_WORD = re.compile(r"[!-~]{1,200}")
-
-
-@dataclass
-class Bill:
-    """Payments that the guard admits together, made in order. The last is the main one."""
-
-    payments: list[Payment]
-    txids: list[str]
-    #: The kind of wallet that was handed the next payment, while the outcome is not known.
-    in_doubt: str | None = None
-
-    @property
-    def due(self) -> list[Payment]:
-        return self.payments[len(self.txids) :]
-
-
-def declare_bills(store: Store) -> None:
-    store.declare("payments", _TABLE)
 
 
 class Cashier:
@@ -62,30 +44,24 @@ class Cashier:
     async def load(self) -> Bill | None:
         row = await self._store.call(self._store.one, "SELECT doc FROM bills WHERE id = ?", (self._name,))
         self._doc = row[0] if row else None
-        if self._doc is None:
-            return None
-        fields = json.loads(self._doc)
-        return Bill([Payment(**payment) for payment in fields.pop("payments")], **fields)
+        return Bill.from_json(row[0]) if row else None
 
-    async def recover(self, wallet: Wallet | None) -> Bill | None:
+    async def recover(self, wallet: Wallet | WalletAdapter | None) -> Bill | None:
         """Return the bill as an earlier try left it, with every doubt settled by the wallet."""
         bill = await self.load()
         if bill and bill.in_doubt:
+            payer = None if wallet is None else WalletAdapter.of(wallet)
             # That one wallet has no record of a payment says nothing of another. A person can look in any.
-            knows = bill.in_doubt == type(wallet).__name__ or isinstance(wallet, ManualWallet)
-            if not (knows and (find := getattr(wallet, "find", None))):
+            if not (payer and (payer.id == bill.in_doubt or payer.is_manual)):
                 raise PaymentUnknownError.about(bill.due[0])
-            await self.resolve(bill, await ask_wallet(find, bill.due[0]))
-        elif bill:
+            await self._settle_doubt(bill, await payer.find(bill.due[0]), payer)
+        if bill:
             await self._square_budgets(bill)
         return bill
 
     async def resolve(self, bill: Bill, txid: str | None) -> None:
         """Record that the doubtful payment was made by `txid`, or with None that it was not made."""
-        if txid is not None:
-            bill.txids.append(_checked_txid(txid))
-        bill.in_doubt = None
-        await self._save(bill)
+        await self._settle_doubt(bill, txid, None)
         await self._square_budgets(bill)
 
     async def correct(self, bill: Bill, txids: Mapping[str, str | None]) -> None:
@@ -94,22 +70,38 @@ class Cashier:
             _checked_txid(txids.get(payment.purpose) or txid)
             for payment, txid in zip(bill.payments, bill.txids, strict=True)
         ]
-        await self._save(bill)
 
-    async def pay(self, bill: Bill, wallet: Wallet, request_id: str | None = None) -> None:
-        """Make the payments that are due."""
+        def correct_accounts(accounts: Accounts) -> None:
+            for payment, txid in zip(bill.payments, bill.txids, strict=True):
+                rows = accounts.rows(job=payment.job or self._name)
+                accounts.record(*(row._replace(txid=txid) for row in rows if row.key == payment.key))
+
+        await self._save(bill, accounts=correct_accounts)
+
+    async def pay(
+        self,
+        bill: Bill,
+        wallet: Wallet | WalletAdapter,
+        request_id: str | None = None,
+        *,
+        about: Mapping[str, object] | None = None,
+    ) -> None:
+        """Make the payments that are due. `about` adds to what the guard and an approver are shown."""
         if not bill.due:
             return
+        payer = WalletAdapter.of(wallet)
         for payment in bill.due:
             if not _PLAIN_WORD.fullmatch(payment.address):
                 raise NotPaidError(f"the {payment.purpose}'s address {payment.address!r:.80} is malformed")
+        if not bill.txids:
+            bill.miner_fee = await self._quote_miners(bill, payer)
         await self._save(bill, durable=False)
-        ticket = await self._admit(bill, request_id)
+        ticket = await self._admit(bill, request_id, about or {})
         try:
             while bill.due:
                 if ticket and bill.txids:  # a wallet can take minutes over each payment
                     await ticket.require_not_halted()
-                await self._send(bill, wallet)
+                await self._send(bill, payer)
         finally:
             # With a payment in doubt and none known, the reservation stays until the doubt is settled.
             if ticket and bill.txids:
@@ -117,39 +109,120 @@ class Cashier:
             elif ticket and not bill.in_doubt:
                 await ticket.cancel()
 
-    async def _admit(self, bill: Bill, request_id: str | None) -> AsyncTicket | None:
+    async def follow(self, bill: Bill, wallet: Wallet | WalletAdapter | None) -> bool:
+        """Look after the payments that were made, and tell whether all of the bill is confirmed for good.
+
+        `bill.txids` follows each replacement. A payment that can never confirm is in `bill.due` again.
+        """
+        payer = None if wallet is None else WalletAdapter.of(wallet)
+        if payer is None or payer.chain is None:
+            return not bill.due
+        confirmed = True
+        for payment in bill.payments:
+            txid = bill.txid(payment.purpose)
+            if txid is None or (progress := await payer.progress(payment, txid)) is None:
+                continue
+            confirmed &= progress.confirmations >= payer.chain.depth
+            if progress.txid is None:
+                bill.dropped.append(txid)
+            elif progress.bump_cost:
+                await self._bump(payment, payer, progress.bump_cost)
+            else:
+                bill.record(payment, progress.txid)
+        if bill.to_json() != self._doc:
+            await self._save(bill)
+        return confirmed and not bill.due
+
+    async def _quote_miners(self, bill: Bill, wallet: WalletAdapter) -> int:
+        """An approval is for one amount, so an earlier quote stands unless fees have risen by half."""
+        estimate = await wallet.miner_fee(bill.payments)
+        earlier = Bill.from_json(self._doc) if self._doc else None
+        if earlier and earlier.payments == bill.payments and 0 < estimate <= earlier.miner_fee * 1.5:
+            return earlier.miner_fee
+        return estimate
+
+    async def _admit(
+        self, bill: Bill, request_id: str | None, about: Mapping[str, object]
+    ) -> AsyncTicket | None:
         """One admission covers the bill, so that no budget or approval can strand half of it."""
         if self._guard is None:
             return None
         *fees, main = bill.due
-        arguments: dict[str, object] = {"address": main.address, "amount": main.amount, "chain": main.chain}
+        arguments = {**about, "address": main.address, "amount": main.amount, "chain": main.chain}
         arguments |= {"fee_address": fees[0].address, "fee": fees[0].amount} if fees else {}
+        arguments |= {"miner_fee": bill.miner_fee} if bill.miner_fee else {}
         arguments |= {"request_id": request_id} if request_id else {}
         # Once part of a bill is paid, the budgets have counted all of it.
-        spend = None if bill.txids else (sum(payment.amount for payment in bill.due), main.chain)
+        cost = sum(payment.amount for payment in bill.due) + bill.miner_fee
+        spend = None if bill.txids else (cost, main.chain)
         return await self._guard.admit_async(_ACTION, arguments, spend=spend, job=request_id)
 
-    async def _send(self, bill: Bill, wallet: Wallet) -> None:
-        payment = bill.due[0]
-        await self._save(Bill(bill.payments, bill.txids, in_doubt=type(wallet).__name__))
-        bill.in_doubt = type(wallet).__name__
+    async def _bump(self, payment: Payment, wallet: WalletAdapter, cost: int) -> None:
+        if self._guard is None:
+            await wallet.bump(payment, cost)
+            return
+        arguments = {"address": payment.address, "miner_fee": cost, "chain": payment.chain}
         try:
-            bill.txids.append(_checked_txid(await call_back(wallet.pay, payment)))
+            with acting(wait=False):
+                ticket = await self._guard.admit_async(_BUMP, arguments, spend=(cost, payment.chain))
+        except GuardError as refusal:  # The payment may yet confirm as it is.
+            log.warning("the miner's fee of %s was not raised: %s", payment, refusal)
+            return
+        await (ticket.succeeded() if await wallet.bump(payment, cost) else ticket.cancel())
+
+    async def _send(self, bill: Bill, wallet: WalletAdapter) -> None:
+        payment = bill.due[0]
+        await self._save(replace(bill, in_doubt=wallet.id))
+        bill.in_doubt = wallet.id
+        try:
+            txid = _checked_txid(await wallet.pay(payment))
         except NotPaidError:
-            bill.in_doubt = None
-            await self._save(bill)
+            await self._settle_doubt(bill, None, wallet)
             raise
         except Exception as error:
             raise OutcomeUnknownError(
-                f"{payment} may have been paid: {_failure(error)}", code="wallet"
+                f"{payment} may have been paid: {describe_failure(error)}", code="wallet"
             ) from error
-        bill.in_doubt = None
         # Not fenced: whoever holds the job now is better off knowing that the money left.
-        await self._save(bill, fenced=False)
+        await self._settle_doubt(bill, txid, wallet, fenced=False)
 
-    async def _save(self, bill: Bill, *, durable: bool = True, fenced: bool = True) -> None:
+    async def _settle_doubt(
+        self, bill: Bill, txid: str | None, wallet: WalletAdapter | None, *, fenced: bool = True
+    ) -> None:
+        if txid is None:
+            bill.in_doubt = None
+            return await self._save(bill)
+        payment, txid = bill.due[0], _checked_txid(txid)
+        bill.record(payment, txid)
+        bill.in_doubt = None
+        observer.payment(payment.job or self._name, payment.purpose, payment.amount, payment.chain, txid)
+        row = Movement(
+            payment.key,
+            cast(Kind, payment.purpose.replace(" ", "_")),
+            -payment.amount,
+            payment.chain,
+            txid,
+            job=payment.job or self._name,
+            holder=payment.payer,
+            play_money=bool(wallet and wallet.is_play),
+        )
+
+        def record(accounts: Accounts) -> None:
+            if not (wallet and wallet.is_managed) and not accounts.rows(txid=txid):
+                accounts.record(row)
+
+        return await self._save(bill, fenced=fenced, accounts=record)
+
+    async def _save(
+        self,
+        bill: Bill,
+        *,
+        durable: bool = True,
+        fenced: bool = True,
+        accounts: Callable[[Accounts], None] | None = None,
+    ) -> None:
         """Replace the version that was read. Of two processes that pay one bill, only one gets to."""
-        doc = json.dumps(asdict(bill))
+        doc = bill.to_json()
 
         def write() -> None:
             with self._store.transaction(durable=durable) as tx:
@@ -161,6 +234,8 @@ class Cashier:
                     (self._name, doc, self._doc or ""),
                 ):
                     raise JobError("another process is making this payment", code="job_busy")
+                if accounts:
+                    accounts(Accounts(self._store))
             self._doc = doc
 
         await self._store.call(write)
@@ -184,23 +259,6 @@ async def square_reservations(
 
     if guard:
         await guard.store.call(square, guard)
-
-
-async def ask_wallet(method: Callable[..., Any], argument: object) -> Any:
-    """Call a wallet's method that is safe to call again."""
-    try:
-        return await call_back(method, argument)
-    except AutomorphError:
-        raise
-    except Exception as error:
-        raise ConnectionFailedError(
-            f"the wallet failed: {_failure(error)}", code="wallet", hint="Check the wallet, and try again."
-        ) from error
-
-
-def _failure(error: Exception) -> str:
-    """A wallet's own words may quote its node's password, and ours reach models and logs."""
-    return str(error) if isinstance(error, AutomorphError) else type(error).__name__
 
 
 def _checked_txid(txid: object) -> str:

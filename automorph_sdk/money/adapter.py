@@ -1,0 +1,146 @@
+"""One typed, async face for every kind of wallet. Nothing else asks a wallet what it has."""
+
+from __future__ import annotations
+
+import os
+import weakref
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+from automorph_sdk.common.callbacks import call_back
+from automorph_sdk.errors import AutomorphError, ConnectionFailedError, JobError
+from automorph_sdk.money.chain import AsyncChain, Chain
+from automorph_sdk.money.wallet import (
+    ManagedWallet,
+    Payment,
+    PaymentUnknownError,
+    Progress,
+    Wallet,
+    check_wallet,
+)
+from automorph_sdk.money.wallets.manual import ManualWallet
+from automorph_sdk.money.wallets.sandbox import SandboxWallet
+
+DEFAULT_MAX_FEE_RATE = 60.0
+
+_object_ids: dict[int, str] = {}
+
+
+class WalletAdapter:
+    """A wallet, with a plain answer for each thing that it cannot do."""
+
+    def __init__(self, wallet: Wallet) -> None:
+        check_wallet(wallet)
+        self.wallet = wallet
+        self._managed = wallet if isinstance(wallet, ManagedWallet) else None
+        named, chain = getattr(wallet, "id", None), getattr(wallet, "chain", None)
+        #: The same for this wallet in every process, if it names itself; otherwise for this object alone.
+        self.id: str = named if isinstance(named, str) and named else _object_id(wallet)
+        # A subclass could pay with anything.
+        self.is_play = type(wallet) is SandboxWallet
+        #: Whether a person pays, who can look in any wallet.
+        self.is_manual = isinstance(wallet, ManualWallet)
+        #: Whether it follows its payments and keeps its own accounts, as `BitcoinWallet` does.
+        self.is_managed = self._managed is not None
+        #: The Bitcoin chain that it sees, if it has one.
+        self.chain = (
+            AsyncChain(chain, self._managed.depth if self._managed else None)
+            if isinstance(chain, Chain)
+            else None
+        )
+        seen = self.chain.network if self.chain else None
+        self.network: str | None = getattr(wallet, "network", None) or seen
+        self.max_fee_rate = self._managed.max_fee_rate if self._managed else DEFAULT_MAX_FEE_RATE
+        self._find, self._now = getattr(wallet, "find", None), getattr(wallet, "now", None)
+        self._broadcast = getattr(wallet, "broadcast", self.chain and self.chain.broadcast)
+        self.can_find, self.can_broadcast = bool(self._find), bool(self._broadcast)
+
+    @classmethod
+    def of(cls, wallet: Wallet | WalletAdapter) -> WalletAdapter:
+        """Adapt a wallet. One that is adapted already is returned as it is."""
+        return wallet if isinstance(wallet, WalletAdapter) else cls(wallet)
+
+    async def pay(self, payment: Payment) -> str:
+        """The wallet's own errors come through, since only `NotPaidError` says that nothing left."""
+        txid: str = await call_back(self.wallet.pay, payment)
+        return txid
+
+    async def find(self, payment: Payment) -> str | None:
+        """Return the payment's transaction, or None if it was not made. Raise if the wallet cannot say."""
+        if not self._find:
+            raise PaymentUnknownError.about(payment)
+        txid: str | None = await ask_wallet(self._find, payment)
+        return txid
+
+    async def now(self, chain: str) -> int | None:
+        """Return the block height on Bitcoin, Unix seconds elsewhere, or None if the wallet cannot say."""
+        if self._now:
+            now: int | None = await ask_wallet(self._now, chain)
+            return now
+        return (await self.chain.tip()).height if self.chain and chain == "bitcoin" else None
+
+    async def broadcast(self, tx_hex: str) -> None:
+        if not self._broadcast:
+            raise JobError(
+                "the wallet cannot broadcast", code="wallet", hint="Send the transaction yourself."
+            )
+        await ask_wallet(self._broadcast, tx_hex)
+
+    async def miner_fee(self, payments: Sequence[Payment]) -> int:
+        """Estimate what miners will take for these payments. It is 0 if the wallet cannot say."""
+        return int(await ask_wallet(self._managed.estimate_fee, payments)) if self._managed else 0
+
+    async def require_funds(self, amount: int, chain: str) -> None:
+        """Raise `NotPaidError` if the wallet is known to hold too little for a job that costs `amount`."""
+        if self._managed and chain == "bitcoin":
+            await ask_wallet(self._managed.require_funds, amount)
+
+    async def refund_address(self) -> str | None:
+        """Return where a Bitcoin refund reaches this wallet, if it can say."""
+        return str(await ask_wallet(self._managed.address)) if self._managed else None
+
+    async def owns(self, address: str) -> bool:
+        """Tell whether `address` is known to be this wallet's."""
+        return bool(self._managed and await ask_wallet(self._managed.owns, address))
+
+    async def progress(self, payment: Payment, txid: str) -> Progress | None:
+        """Say how far a payment that was made by `txid` has come. None if there is no chain to wait for."""
+        if self._managed and (progress := await ask_wallet(self._managed.progress, payment)):
+            return Progress(*progress)
+        if self.chain is None or payment.chain != "bitcoin" or isinstance(self.wallet, SandboxWallet):
+            return None
+        return Progress(txid, await self.chain.confirmations(txid) or 0)
+
+    async def bump(self, payment: Payment, most: int) -> int:
+        """Raise a payment's fee by no more than `most`, and return what that cost."""
+        return int(await ask_wallet(self._managed.bump, payment, most)) if self._managed else 0
+
+
+def _object_id(wallet: object) -> str:
+    """A random name that lasts as long as the object, whose address another may get afterwards."""
+    name = os.urandom(16).hex()
+    if id(wallet) not in _object_ids:
+        with suppress(TypeError):  # With no weak reference to it, it is never known again.
+            weakref.finalize(wallet, _object_ids.pop, id(wallet), None)
+            _object_ids[id(wallet)] = name
+    return _object_ids.get(id(wallet), name)
+
+
+async def ask_wallet(method: Callable[..., Any], *arguments: object) -> Any:
+    """Call a wallet's method that is safe to call again."""
+    try:
+        return await call_back(method, *arguments)
+    except AutomorphError:
+        raise
+    except Exception as error:
+        raise ConnectionFailedError(
+            f"the wallet failed: {describe_failure(error)}",
+            code="wallet",
+            hint="Check the wallet, and try again.",
+        ) from error
+
+
+def describe_failure(error: Exception) -> str:
+    """A wallet's own words may quote its node's password, and ours reach models and logs."""
+    return str(error) if isinstance(error, AutomorphError) else type(error).__name__

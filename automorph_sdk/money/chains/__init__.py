@@ -1,0 +1,1 @@
+"""The chains that ship: Electrum and Esplora servers, and the play chain."""
