@@ -60,7 +60,7 @@ class AutomorphClient(AsyncToolMethods):
         self._connection = Connection(server, self.options)
         self._owns_guard = guard is None and profile is not None
         self.guard = profile.open_guard() if profile and guard is None else guard
-        self.escrows = EscrowBook(profile.directory / "escrows" if profile else None)
+        self.escrows = self._open_escrow_book()
         #: Called when the client closes, so that whatever lives on it can end too. Async ones are awaited.
         self.on_close: set[Callable[[], object]] = set()
         #: One object of each type that a higher layer keeps for this client, such as its jobs' state.
@@ -68,6 +68,12 @@ class AutomorphClient(AsyncToolMethods):
         self._verifier = Verifier()
         self._secret: bytes | None = None
         self._clock_checked = False
+
+    def _open_escrow_book(self) -> EscrowBook:
+        store = self.guard.store if self.guard else None
+        if self.profile:
+            return self.profile.open_escrow_book(self.identity, store if self._owns_guard else None)
+        return EscrowBook(None, store=store, owner=self.identity.public_key if self.identity else "")
 
     @classmethod
     def from_profile(
@@ -119,8 +125,13 @@ class AutomorphClient(AsyncToolMethods):
                     await ending
         finally:
             await self._connection.close()
-            if self._owns_guard and self.guard and not was_closed:
-                await run_blocking(self.guard.close)  # it may wait for another process's lock
+            if not was_closed:
+                await run_blocking(self._close_stores)  # it may wait for another process's lock
+
+    def _close_stores(self) -> None:
+        if self._owns_guard and self.guard:
+            self.guard.close()
+        self.escrows.close()
 
     async def __aenter__(self) -> Self:
         return await self.connect()

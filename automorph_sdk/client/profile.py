@@ -16,7 +16,9 @@ from automorph_sdk.errors import InvalidArgumentsError, StoreError
 
 if TYPE_CHECKING:
     from automorph_sdk.client.identity import Identity
+    from automorph_sdk.escrow.book import EscrowBook
     from automorph_sdk.guard import Guard
+    from automorph_sdk.store import Store
 
 _VERSION = 1
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
@@ -76,6 +78,14 @@ class Profile:
         # A dangling link is a policy that cannot be read, not the absence of one.
         policy = guard.Policy.load(self.policy_path) if os.path.lexists(self.policy_path) else None
         return guard.Guard(policy, store=self.store)
+
+    def open_escrow_book(self, identity: Identity | None, store: Store | None = None) -> EscrowBook:
+        """Return the identity's escrows in this profile's store, which is opened anew unless given."""
+        from automorph_sdk.escrow.book import EscrowBook
+        from automorph_sdk.store import Store
+
+        owner = identity.public_key if identity else ""
+        return EscrowBook(self.directory / "escrows", store=store or Store(self.store), owner=owner)
 
     def choose_server(self, given: str | None = None) -> str | list[str]:
         """Return `given`, else AUTOMORPH_SERVER, else the saved server, else the sandbox."""

@@ -49,6 +49,15 @@ def endpoint_url(server: str) -> str:
     return parts._replace(path=parts.path if parts.path.strip("/") else "/api/mcp", fragment="").geturl()
 
 
+def status_meaning(status: int) -> tuple[str, str | None]:
+    """Return the error code and the hint for an HTTP status of 400 or more."""
+    if status in (401, 403):
+        return "unauthorized", "Pass a valid bearer token as `token`, or set AUTOMORPH_TOKEN."
+    if status == 429 or status >= 500:
+        return "rate_limited" if status == 429 else "server_error", "Nothing changed. Try again later."
+    return "http_error", None
+
+
 def backoff(attempt: int, *, first: float = 0.1, longest: float = 30.0) -> float:
     """Return the seconds to wait after `attempt` (from 0) failed, jittered so that clients spread out."""
     return min(longest, first * 2.0 ** min(attempt, 30)) * random.uniform(0.6, 1.0)

@@ -102,6 +102,16 @@ def parse_escrow_address(text: str, network: str | None = None) -> Address:
     return address
 
 
+def checked_coin(txid: object, vout: object, amount: object) -> tuple[bytes, int, int]:
+    if not (isinstance(txid, str) and _TXID.fullmatch(txid.strip())):
+        raise EscrowError("fundingTxid is not 64 hex digits", code="invalid_field")
+    return (
+        bytes.fromhex(txid.strip()),
+        whole_number(vout, "fundingVout", 0xFFFFFFFE),
+        whole_number(amount, "amount", MAX_SATS),
+    )
+
+
 def check_for_key(escrow: EscrowInfo, key: bytes, network: str | None) -> CheckedEscrow:
     """Do the work of `check_escrow` for an x-only key."""
     if not isinstance(escrow, EscrowInfo):
@@ -113,10 +123,7 @@ def check_for_key(escrow: EscrowInfo, key: bytes, network: str | None) -> Checke
             hint="Call refund_escrow for Ethereum and Pi.",
         )
     address = parse_escrow_address(escrow.escrowAddress, network)
-    if not (isinstance(escrow.fundingTxid, str) and _TXID.fullmatch(escrow.fundingTxid.strip())):
-        raise EscrowError("fundingTxid is not 64 hex digits", code="invalid_field")
-    vout = whole_number(escrow.fundingVout, "fundingVout", 0xFFFFFFFE)
-    amount = whole_number(escrow.amount, "amount", MAX_SATS)
+    txid, vout, amount = checked_coin(escrow.fundingTxid, escrow.fundingVout, escrow.amount)
     stated_locktime = whole_number(escrow.refundLocktime, "refundLocktime", MAX_LOCKTIME)
     leaf, control_block = _hex_field(escrow.leafB, "leafB"), _hex_field(escrow.controlBlockB, "controlBlockB")
 
@@ -133,7 +140,6 @@ def check_for_key(escrow: EscrowInfo, key: bytes, network: str | None) -> Checke
         )
     if committed_script(leaf, control_block) != address.script:
         raise EscrowError("the leaf and control block do not commit to the escrow address", code="commitment")
-    txid = bytes.fromhex(escrow.fundingTxid.strip())
     return CheckedEscrow(txid, vout, amount, address, locktime, key, leaf, control_block)
 
 

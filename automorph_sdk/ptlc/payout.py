@@ -20,6 +20,18 @@ def payout_address(public_key_hex: str, network: str) -> str:
     return script_to_address(tweaked_output(x_only(public_key_hex))[0], network)
 
 
+def key_scripts(public_key_hex: str) -> dict[str, bytes]:
+    """Return the output script of each single-key address type, by its descriptor with `{}` for the key."""
+    segwit_script = b"\x00\x14" + (key_hash := hash160(bytes.fromhex(public_key_hex)))
+    return {
+        "tr({})": tweaked_output(x_only(public_key_hex))[0],
+        "rawtr({})": b"\x51\x20" + x_only(public_key_hex),
+        "wpkh({})": segwit_script,
+        "sh(wpkh({}))": b"\xa9\x14" + hash160(segwit_script) + b"\x87",
+        "pkh({})": b"\x76\xa9\x14" + key_hash + b"\x88\xac",
+    }
+
+
 def key_descriptors(private_key_hex: str, network: str, *, private: bool = False) -> list[KeyDescriptor]:
     """Describe each single-key address of an identity, since the marketplace does not say which it pays.
 
@@ -32,16 +44,10 @@ def key_descriptors(private_key_hex: str, network: str, *, private: bool = False
     if private:
         version = b"\x80" if network_name(network) == "mainnet" else b"\xef"
         key = taproot_key = base58.encode_check(version + private_key_bytes(private_key_hex) + b"\x01")
-    key_hash = hash160(bytes.fromhex(public_key))
-    segwit_script = b"\x00\x14" + key_hash
-    scripts = {
-        f"tr({taproot_key})": tweaked_output(x_only(public_key))[0],
-        f"rawtr({taproot_key})": b"\x51\x20" + x_only(public_key),
-        f"wpkh({key})": segwit_script,
-        f"sh(wpkh({key}))": b"\xa9\x14" + hash160(segwit_script) + b"\x87",
-        f"pkh({key})": b"\x76\xa9\x14" + key_hash + b"\x88\xac",
-    }
     return [
-        KeyDescriptor(add_checksum(descriptor), script_to_address(script, network))
-        for descriptor, script in scripts.items()
+        KeyDescriptor(
+            add_checksum(form.format(taproot_key if "tr(" in form else key)),
+            script_to_address(script, network),
+        )
+        for form, script in key_scripts(public_key).items()
     ]

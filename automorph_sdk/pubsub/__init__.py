@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from automorph_sdk._lazy import lazy_exports
 
 _EXPORTS = {
-    "connection": ["PubSubConfig", "PubSubConnection", "connect_pubsub"],
+    ".client.event_callbacks": ["PubSubConfig", "PubSubConnection", "connect_pubsub"],
     "event": ["EVENT_TYPES", "Event", "Gap"],
     ".guard.notifications.signatures": ["Notification", "verify_notification"],
     ".guard.notifications.notifier": ["Notifier"],
@@ -15,6 +15,11 @@ _EXPORTS = {
 }
 
 if TYPE_CHECKING:
+    from automorph_sdk.client.event_callbacks import (
+        PubSubConfig as PubSubConfig,
+        PubSubConnection as PubSubConnection,
+        connect_pubsub as connect_pubsub,
+    )
     from automorph_sdk.exchange.results import (
         encode_result as encode_result,
         open_result as open_result,
@@ -24,11 +29,6 @@ if TYPE_CHECKING:
     from automorph_sdk.guard.notifications.signatures import (
         Notification as Notification,
         verify_notification as verify_notification,
-    )
-    from automorph_sdk.pubsub.connection import (
-        PubSubConfig as PubSubConfig,
-        PubSubConnection as PubSubConnection,
-        connect_pubsub as connect_pubsub,
     )
     from automorph_sdk.pubsub.event import EVENT_TYPES as EVENT_TYPES, Event as Event, Gap as Gap
     from automorph_sdk.pubsub.stream import (

@@ -4,17 +4,14 @@ import asyncio
 import weakref
 from contextlib import suppress
 from time import monotonic
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
-from automorph_sdk.client.async_client import AutomorphClient
 from automorph_sdk.errors import AutomorphError, ConnectionFailedError, ToolError
 from automorph_sdk.pubsub.event import Event
 from automorph_sdk.pubsub.handlers import Notice, call, call_blocking
 from automorph_sdk.pubsub.options import Status, StreamOptions
+from automorph_sdk.pubsub.subscriber import BlockingSubscribingClient, SubscribingClient
 from automorph_sdk.pubsub.subscription import Subscription
-
-if TYPE_CHECKING:
-    from automorph_sdk.client.sync_client import SyncAutomorphClient
 
 #: A consumer that never has to wait still lets other tasks run this often.
 _TURN_SECONDS = 0.005
@@ -23,7 +20,7 @@ _TURN_SECONDS = 0.005
 class _Stream:
     """What both iterators decide. Each adds only the waiting."""
 
-    def __init__(self, client: AutomorphClient, options: StreamOptions) -> None:
+    def __init__(self, client: SubscribingClient, options: StreamOptions) -> None:
         self._subscription = Subscription(client, options)
         self._backlog, self._on_error = self._subscription.backlog, options.on_error
         self._deadline = 0.0
@@ -85,7 +82,7 @@ class EventStream(_Stream):
     `async with` waits until the server has confirmed the subscription. Cancelling a wait loses no event.
     """
 
-    def __init__(self, client: AutomorphClient, **options: Any) -> None:
+    def __init__(self, client: SubscribingClient, **options: Any) -> None:
         super().__init__(client, StreamOptions.from_keywords(options))
         self._turn_ends = 0.0
 
@@ -143,9 +140,9 @@ class EventStream(_Stream):
 class BlockingEventStream(_Stream):
     """`EventStream` for `with` and `for`."""
 
-    def __init__(self, client: "SyncAutomorphClient | AutomorphClient", **options: Any) -> None:
-        self._sync_client = None if isinstance(client, AutomorphClient) else client
-        inner = client if isinstance(client, AutomorphClient) else client.async_client
+    def __init__(self, client: BlockingSubscribingClient | SubscribingClient, **options: Any) -> None:
+        self._sync_client = client if isinstance(client, BlockingSubscribingClient) else None
+        inner = client.async_client if isinstance(client, BlockingSubscribingClient) else client
         super().__init__(inner, StreamOptions.from_keywords(options))
 
     def start(self) -> None:

@@ -8,7 +8,6 @@ from contextvars import copy_context
 from time import monotonic, time
 from typing import Any, TypeVar
 
-from automorph_sdk.client.async_client import AutomorphClient
 from automorph_sdk.common.background import run_loop
 from automorph_sdk.common.network import SANDBOX, backoff
 from automorph_sdk.errors import (
@@ -26,6 +25,7 @@ from automorph_sdk.pubsub.gaps import Gaps
 from automorph_sdk.pubsub.handlers import Notice, log_error
 from automorph_sdk.pubsub.options import Status, StreamOptions
 from automorph_sdk.pubsub.repeats import Repeats
+from automorph_sdk.pubsub.subscriber import SubscribingClient
 from automorph_sdk.pubsub.wire import Wire, lost, open_wire, read_frame
 from automorph_sdk.signing.blobs import MAX_AGE, create_signed_input
 from automorph_sdk.signing.jsontext import JsonObject
@@ -41,7 +41,7 @@ _STABLE_SECONDS = 10.0
 
 
 class Subscription:
-    def __init__(self, client: AutomorphClient, options: StreamOptions) -> None:
+    def __init__(self, client: SubscribingClient, options: StreamOptions) -> None:
         if client.identity is None or not client.agent_id:
             raise InvalidArgumentsError(
                 "events are sent to an agent, and there is none",

@@ -9,8 +9,8 @@ import aiohttp
 from aiohttp import WSMsgType
 from yarl import URL
 
-from automorph_sdk.client.transport.http_status import status_error
 from automorph_sdk.common.client_options import ClientOptions
+from automorph_sdk.common.network import status_meaning
 from automorph_sdk.errors import ConnectionFailedError
 from automorph_sdk.signing.blobs import read_blob
 from automorph_sdk.signing.jsontext import MAX_MESSAGE_BYTES, JsonObject, dump_json
@@ -133,13 +133,9 @@ def _failure_to_open(error: Exception) -> ConnectionFailedError:
     if isinstance(error, aiohttp.ClientHttpProxyError):
         return lost(f"the proxy answered HTTP {error.status}", "proxy")
     if isinstance(error, aiohttp.WSServerHandshakeError) and error.status >= 400:
-        cause = status_error(error.status, {}, b"")
-        return ConnectionFailedError(
-            f"the event socket failed: {cause}",
-            code=str(cause.code),
-            hint=getattr(cause, "hint", None),
-            status=error.status,
-        )
+        code, hint = status_meaning(error.status)
+        message = f"the event socket failed: the server answered HTTP {error.status}"
+        return ConnectionFailedError(message, code=code, hint=hint, status=error.status)
     if isinstance(error, aiohttp.ClientResponseError):
         return lost("the address does not serve a WebSocket", "not_websocket")
     if isinstance(error, aiohttp.InvalidURL):

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import os
 import threading
 import time
 
@@ -10,11 +9,12 @@ import pytest
 
 from automorph_sdk import EscrowError, EscrowInfo, InvalidArgumentsError, StoreError
 from automorph_sdk.client import AutomorphClient
+from automorph_sdk.client.escrows import Coin, EscrowBook, refund_request
 from automorph_sdk.escrow import book as escrows, records as escrow_records
-from automorph_sdk.escrow.book import Coin, EscrowBook, refund_request
 from automorph_sdk.guard import Guard, Policy
+from automorph_sdk.store import Store
 from automorph_sdk.tools import TOOLS
-from tests.ptlc.support import core_accepts, funded, wallet
+from tests.ptlc.support import core_accepts, core_accepts_all, funded, wallet
 
 TO = wallet()[0]
 ID = "request-1"
@@ -34,7 +34,7 @@ class Deal:
         return funded(seed, key=self.client.identity.private_key, **{"locktime": 500} | options)
 
     def saved(self):
-        return {path.name: path.read_bytes() for path in self.folder.glob("*")}
+        return EscrowBook(self.folder).export_all().get(ID, {})
 
     async def open(self, chain="bitcoin", plain=None, **changes):
         info = self.escrow.info
@@ -75,7 +75,7 @@ def deal(js_server, client, tmp_path):
 
 async def test_funding_saves_all_that_a_refund_needs(deal):
     await deal.open_and_fund()
-    assert sorted(deal.saved()) == [f"{ID}.{kind}.json" for kind in ("escrow", "funding", "terms")]
+    assert sorted(deal.saved()) == ["escrow", "funding", "terms"]
     assert {path.stat().st_mode & 0o777 for path in deal.folder.iterdir()} == {0o600}
     assert EscrowInfo.from_answer(await deal.describe()) == deal.escrow.info
 
@@ -87,7 +87,7 @@ async def test_funding_saves_all_that_a_refund_needs(deal):
 
 
 async def test_a_bare_client_remembers_a_bounded_number(deal, monkeypatch):
-    monkeypatch.setattr(escrow_records, "MOST_IN_MEMORY", 3)
+    monkeypatch.setattr(escrow_records, "MOST_IN_MEMORY", 1)
     deal.folder = None
     deal.restart()
     await deal.open_and_fund()
@@ -123,7 +123,7 @@ async def test_a_lie_neither_hides_the_funding_nor_spoils_the_refund(deal, lie, 
     deal.will_describe(**lie)
     assert (await deal.fund()).status == "locked"
     assert "Do not repeat the call" in caplog.text
-    assert f"{ID}.escrow.json" not in deal.saved()
+    assert "escrow" not in deal.saved()
 
     await deal.describe()
     good = deal.saved()
@@ -237,7 +237,7 @@ async def test_a_policy_cannot_cost_the_buyer_the_refund(deal, tmp_path):
     deal.client.guard = Guard(Policy.load(tmp_path / "policy.toml"), store=":memory:")
     await deal.open_and_fund()
     deal.client.guard.close()
-    assert f"{ID}.escrow.json" in deal.saved()
+    assert "escrow" in deal.saved()
 
 
 async def test_an_unwritable_folder_hides_no_answer_and_stops_the_payment(deal):
@@ -254,10 +254,17 @@ async def test_an_unwritable_folder_hides_no_answer_and_stops_the_payment(deal):
     assert len(deal.saved()) == 3
 
 
-async def test_no_flush_runs_on_the_event_loop(deal, monkeypatch):
+async def test_the_store_is_never_used_on_the_event_loop(deal, monkeypatch):
     threads = []
-    monkeypatch.setattr(os, "fsync", lambda _: threads.append(threading.current_thread()))
+    for name in ("query", "transaction"):
+
+        def noting(*arguments, method=getattr(Store, name), **options):  # noqa: B008
+            threads.append(threading.current_thread())
+            return method(*arguments, **options)
+
+        monkeypatch.setattr(Store, name, noting)
     await deal.open_and_fund()
+    assert await deal.refunds()
     assert threads
     assert threading.current_thread() not in threads
 
@@ -272,17 +279,95 @@ async def test_of_two_answers_at_once_only_the_one_kept_passes(deal):
 @pytest.mark.parametrize("request_id", ["../identity", "/a/b", "a\0b", "x" * 5000], ids=range(4))
 async def test_an_id_never_becomes_a_path(deal, request_id):
     await deal.open(id=request_id)
-    (path,) = [path for path in deal.folder.parent.rglob("*") if path.is_file()]
-    assert path.parent == deal.folder
+    deal.restart()
+    assert all(path.name.startswith("escrows") for path in deal.folder.parent.rglob("*"))
     assert deal.book.terms(request_id).locktime == 500
+    assert list(deal.book.export_all()) == [request_id]
+
+
+async def move_to_files(deal, folder):
+    """Leave the deal as the first release did."""
+    await deal.open_and_fund()
+    records, deal.folder = deal.saved(), folder
+    folder.mkdir()
+    for kind, record in records.items():
+        (folder / f"{ID}.{kind}.json").write_text(json.dumps({"version": 1, **record, "more": 1}))
+    deal.restart()
+
+
+async def test_released_files_open_and_are_taken_in(deal, tmp_path):
+    await move_to_files(deal, tmp_path / "released")
+    with pytest.raises(EscrowError, match="marketplace signed"):
+        await deal.describe(deal.other())
+    assert await deal.refunds()
+    before = deal.saved()
+    await deal.book.secure(deal.client, ID)
+    for path in deal.folder.glob("*.json"):
+        path.unlink()
+    assert deal.saved() == before
+    assert before["terms"]["more"] == 1
 
 
 @pytest.mark.parametrize("text", [json.dumps({"version": 2}), "{", "[]"])
-async def test_a_newer_or_damaged_file_is_named(deal, text):
-    await deal.open_and_fund()
+async def test_a_newer_or_damaged_file_is_named(deal, tmp_path, text):
+    await move_to_files(deal, tmp_path / "released")
     (deal.folder / f"{ID}.escrow.json").write_text(text)
     with pytest.raises(StoreError, match=f"{ID}.escrow.json"):
         await deal.refunds()
+
+
+async def test_agents_that_share_a_store_keep_separate_books(deal):
+    with Store(":memory:") as store:
+        deal.client.escrows = EscrowBook(None, store=store, owner="buyer")
+        await deal.open()
+        assert EscrowBook(None, store=store, owner="buyer").terms(ID)
+        assert not EscrowBook(None, store=store, owner="seller").terms(ID)
+
+
+async def test_a_refund_takes_every_coin_that_was_sent(deal):
+    await deal.open_and_fund()
+    info, script = deal.escrow.info, deal.escrow.script
+    extra, named = Coin("FF" * 32, 1, 700), Coin(info.fundingTxid, info.fundingVout, 100_000)
+    for coin in (extra, extra, named):
+        await deal.book.remember_coin(ID, coin)
+        deal.restart()
+        refund = (await refund_request(deal.client, ID, TO)).transaction
+        assert core_accepts_all(refund.txHex, [(script, 100_000), (script, 700)])
+        assert refund.amount + refund.fee == 100_700
+    with pytest.raises(EscrowError, match="64 hex digits"):
+        await deal.book.remember_coin(ID, Coin("ff", 0, 1))
+
+
+async def test_an_unsigned_coin_does_not_spoil_the_refund_of_a_known_one(deal):
+    await deal.open()
+    await deal.describe(funding_txid="ab" * 32)
+    await deal.book.remember_coin(ID, Coin(deal.escrow.info.fundingTxid, 0, 100_000))
+    assert await deal.refunds()
+
+
+async def test_while_the_store_is_down_the_marketplace_serves_a_refund_but_is_not_believed(deal, tmp_path):
+    await deal.open()
+    deal.folder.rename(tmp_path / "away")
+    deal.folder.write_text("in the way")
+    deal.restart()
+    await deal.describe(deal.other())
+    deal.will_describe()
+    deal.will_describe()
+    assert await deal.refunds()
+
+    deal.folder.unlink()
+    (tmp_path / "away").rename(deal.folder)
+    deal.will_describe()
+    assert (await deal.book.secure(deal.client, ID)).leafB == deal.escrow.info.leafB
+
+
+async def test_off_bitcoin_a_signed_height_may_be_shown_as_a_time(deal):
+    await deal.open("ethereum", escrowAddress="0xab", refundLocktime=19_000_000)
+    shown = {"chain": "ethereum", "escrow_address": "0xab", "leaf_b": None, "control_block_b": None}
+    for _ in range(2):
+        assert await deal.describe(**shown, refund_locktime=1_900_000_000)
+    with pytest.raises(EscrowError, match="refund_locktime"):
+        await deal.describe(**shown, refund_locktime=19_000_001)
 
 
 async def test_no_write_is_made_past_the_guard(dead_url):

@@ -11,6 +11,7 @@ from hypothesis import given, strategies as st
 from automorph_sdk import ServerKeyError, create_signed_input, verify_blob
 from automorph_sdk.pubsub import backlog, recent, subscription, wire
 from automorph_sdk.pubsub.addresses import mcp_url, socket_url
+from automorph_sdk.signing.signer import LocalSigner
 from tests.pubsub.support import AGENT, SECRET, blob, frame, json_values
 from tests.support.waiting import wait_until
 
@@ -75,7 +76,7 @@ def test_a_pin_stands_in_for_a_missing_hello(server, listen, monkeypatch):
 
 def test_the_secret_is_derived_once_for_a_connection(server, listen, monkeypatch):
     derived = []
-    monkeypatch.setattr(subscription, "derive_shared_secret", lambda *keys: derived.append(1) or SECRET)
+    monkeypatch.setattr(LocalSigner, "shared_secret", lambda *keys: derived.append(1) or SECRET)
     listener = listen(server.url)
     server.send(*map(blob, range(5)))
     wait_until(lambda: len(listener.events) == 5)

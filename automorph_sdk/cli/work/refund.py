@@ -12,7 +12,8 @@ from automorph_sdk.cli.connect import open_client
 from automorph_sdk.cli.options import json_option, profile_option, server_option
 from automorph_sdk.cli.output import note, print_answer, print_json
 from automorph_sdk.client.profile import Profile
-from automorph_sdk.escrow.book import Coin, RefundOutcome, refund_request
+from automorph_sdk.escrow.book import Coin
+from automorph_sdk.escrow.refunds import RefundOutcome, admitted_refund, coins_to_refund, refund_request
 from automorph_sdk.ptlc.psbt import MAX_PSBT_BYTES
 from automorph_sdk.ptlc.refund import DEFAULT_FEE_RATE
 
@@ -60,7 +61,7 @@ def print_refund(outcome: RefundOutcome, as_json: bool) -> None:
     "--coin",
     metavar="TXID:VOUT:SATS",
     callback=_parse_coin,
-    help="The output that your wallet paid, if the marketplace named another.",
+    help="Refund this output of the escrow alone, in place of those that are known.",
 )
 @click.option("--unsigned", is_flag=True, help="Print a PSBT for an outside signer.")
 @click.option("--finalize", type=click.File("rb"), help="Finish this signed PSBT; - is stdin.")
@@ -105,13 +106,14 @@ def command(
                 terms = await client.escrows.check_terms(client, request_id, height=height, max_days=max_days)
                 print_answer(terms._asdict(), as_json)
             elif to is not None and (unsigned or finalize):
-                escrow = await client.escrows.escrow(client, request_id, coin)
-                refund = (
-                    ptlc.finalize_refund_psbt(finalize.read(MAX_PSBT_BYTES + 1), escrow, public_key, to)
-                    if finalize
-                    else ptlc.build_refund_psbt(escrow, public_key, to, **fees)
-                )
-                _print_transaction(refund, as_json)
+                coins = await coins_to_refund(client, request_id, coin)
+                if finalize:
+                    psbt = finalize.read(MAX_PSBT_BYTES + 1)
+                    refund = ptlc.finalize_refund_psbt(psbt, coins, public_key, to)
+                    async with admitted_refund(client, coins, to, refund, False):
+                        _print_transaction(refund, as_json)
+                else:
+                    _print_transaction(ptlc.build_refund_psbt(coins, public_key, to, **fees), as_json)
             else:
                 print_refund(await refund_request(client, request_id, to, coin=coin, **fees), as_json)
 

@@ -8,6 +8,7 @@ from time import time
 
 from automorph_sdk.client.transport.base import RpcError, TransportError
 from automorph_sdk.client.transport.session import rpc_error
+from automorph_sdk.common.network import status_meaning
 from automorph_sdk.errors import InvalidArgumentsError
 from automorph_sdk.signing.jsontext import parse_json
 
@@ -32,13 +33,12 @@ def status_error(status: int, headers: Mapping[str, str], body: bytes) -> Transp
     with suppress(InvalidArgumentsError):
         error = rpc_error(parse_json(body), status)
     said = f"the server answered HTTP {status}" + (f" ({error.message:.300})" if error else "")
-    if status in (401, 403):
-        hint = "Pass a valid bearer token as `token`, or set AUTOMORPH_TOKEN."
-        return TransportError(f"{said}: not authorised", "unauthorized", status, transient=False, hint=hint)
-    if status == 429 or status >= 500:
-        code = "rate_limited" if status == 429 else "server_error"
+    code, hint = status_meaning(status)
+    if code == "unauthorized":
+        return TransportError(f"{said}: not authorised", code, status, transient=False, hint=hint)
+    if code != "http_error":
         wait = _retry_after(headers.get("Retry-After", ""))
-        return TransportError(said, code, status, retry_after=wait, hint="Nothing changed. Try again later.")
+        return TransportError(said, code, status, retry_after=wait, hint=hint)
     if status < 400:
         message = f"{said}: a redirect that leaves its origin, drops the body or never ends"
         return TransportError(message, "redirect", status, transient=False, hint="Use the final address.")

@@ -1,0 +1,128 @@
+"""Taking back what is in an escrow. A Bitcoin refund passes the guard before it is signed."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Protocol
+
+from automorph_sdk import ptlc
+from automorph_sdk.errors import InvalidArgumentsError
+from automorph_sdk.escrow.book import DESCRIBE_TOOL, Coin, EscrowBook, EscrowReader, signer_of
+from automorph_sdk.tools.schema import TOOLS
+
+if TYPE_CHECKING:
+    from automorph_sdk.guard import Guard
+    from automorph_sdk.tools.result import ToolResult
+
+log = logging.getLogger(__name__)
+
+_REFUND_TOOL = next(tool for tool in TOOLS.values() if tool.refunds)
+
+
+class RefundingClient(EscrowReader, Protocol):
+    """What a refund needs of a client."""
+
+    escrows: EscrowBook
+    guard: Guard | None
+
+    async def call_tool(self, name: str, arguments: Mapping[str, Any] | None = None) -> ToolResult: ...
+
+
+@dataclass(frozen=True)
+class RefundOutcome:
+    chain: str
+    txid: str | None
+    #: On Bitcoin, the transaction, which is yet to be broadcast. Elsewhere the marketplace has refunded.
+    transaction: ptlc.Refund | None = None
+
+
+async def refund_request(
+    client: RefundingClient,
+    request_id: str,
+    to: str | None = None,
+    *,
+    fee_rate: float = 2,
+    fee: int | None = None,
+    coin: Coin | None = None,
+    own_address: bool = False,
+) -> RefundOutcome:
+    """Refund a request on any chain. On Bitcoin that takes an address `to`, and no server once saved.
+
+    A Bitcoin refund takes every coin known to be in the escrow, or `coin` alone. `own_address` is as for
+    `sign_refund`.
+    """
+    signer_of(client)
+    chain = await client.escrows.chain(request_id)
+    if chain is None:
+        chain = (await client.call_tool(DESCRIBE_TOOL.name, {"request_id": request_id})).data.get("chain")
+    if chain != "bitcoin":
+        if to is not None:
+            log.warning("the marketplace chooses where a refund on %r goes; the address is not used", chain)
+        answer = (await client.call_tool(_REFUND_TOOL.name, {"request_id": request_id})).data
+        return RefundOutcome(answer["chain"], answer.get("refund_txid"))
+    if to is None:
+        raise InvalidArgumentsError(
+            "a Bitcoin refund needs an address to go to", hint="Give an address of your wallet, with --to."
+        )
+    coins = await coins_to_refund(client, request_id, coin)
+    refund = await sign_refund(client, coins, to, fee_rate=fee_rate, fee=fee, own_address=own_address)
+    return RefundOutcome(chain, refund.txid, refund)
+
+
+async def coins_to_refund(
+    client: RefundingClient, request_id: str, only: Coin | None
+) -> list[ptlc.EscrowInfo]:
+    if only:
+        return [await client.escrows.escrow(client, request_id, only)]
+    return await client.escrows.coins(client, request_id)
+
+
+async def sign_refund(
+    client: RefundingClient,
+    coins: Sequence[ptlc.EscrowInfo],
+    to: str,
+    *,
+    fee_rate: float = 2,
+    fee: int | None = None,
+    own_address: bool = False,
+) -> ptlc.Refund:
+    """Sign one Bitcoin transaction that refunds `coins`, from `client.escrows.coins`, and journal it.
+
+    No policy can stop a refund to the agent's own address: one of its identity key's, or, with
+    `own_address`, one that the caller knows to be its wallet's.
+    """
+    signer = signer_of(client)
+    planned = ptlc.build_refund_psbt(list(coins), signer.public_key, to, fee_rate=fee_rate, fee=fee)
+    async with admitted_refund(client, coins, to, planned, own_address):
+        return ptlc.build_batch_refund(coins, signer, to, fee=planned.fee)
+
+
+@asynccontextmanager
+async def admitted_refund(
+    client: RefundingClient,
+    coins: Sequence[ptlc.EscrowInfo],
+    to: str,
+    refund: ptlc.UnsignedRefund,
+    own_address: bool,
+) -> AsyncIterator[None]:
+    """Put a refund before the client's guard, which journals it with its destination."""
+    from automorph_sdk.ptlc.address import parse_address, script_to_address
+    from automorph_sdk.ptlc.payout import key_scripts
+
+    if client.guard is None:
+        yield
+        return
+    address = parse_address(to)
+    facts = {
+        "request_ids": list(dict.fromkeys(coin.requestId for coin in coins)),
+        "to": script_to_address(address.script, address.network),
+        "own_address": own_address or address.script in key_scripts(client.identity.public_key).values(),
+        "txid": refund.txid,
+        "returned": refund.amount,
+        "miner_fee": refund.fee,
+    }
+    async with await client.guard.admit_async("refund", facts, refunds=True):
+        yield
