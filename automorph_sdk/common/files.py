@@ -1,13 +1,15 @@
 """Private files that appear whole or not at all."""
 
 import os
+import re
+import stat
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from automorph_sdk.errors import StoreError
+from automorph_sdk.errors import InvalidArgumentsError, StoreError
 
 
 def make_private_folder(folder: Path) -> None:
@@ -70,6 +72,34 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         raise StoreError(
             f"cannot write {path}: {error.strerror}", hint="Check the folder and that its disk has room."
         ) from error
+
+
+def output_file(
+    path: Path, *, own: bytes | None = None, force: bool = False
+) -> AbstractContextManager[BinaryIO]:
+    """`replacing`, for a path that a user named. Unless forced, it refuses to replace another's file.
+
+    `own` is a pattern that matches the start of this command's own output, which it may replace unless that
+    has been made read-only.
+    """
+    if not force:
+        check_replaceable(path, own)
+    return replacing(path)
+
+
+def check_replaceable(path: Path, own: bytes | None = None) -> None:
+    """Raise as `output_file` would, so that a command can refuse before it does anything."""
+    if not path.is_file() or not (found := path.stat()).st_size:
+        return
+    if own and found.st_mode & stat.S_IWUSR:
+        with suppress(OSError), path.open("rb") as file:
+            if re.match(own, file.read(4096)):
+                return
+    raise InvalidArgumentsError(
+        f"{path} exists, and is not ours to replace",
+        code="file_exists",
+        hint="Name another file, or remove that one first.",
+    )
 
 
 def create_private_file(path: Path, data: bytes) -> bool:

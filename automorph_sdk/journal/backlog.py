@@ -5,13 +5,14 @@ import threading
 import time
 import weakref
 from collections.abc import Callable
-from contextlib import suppress
 
 from automorph_sdk.errors import StoreError
-from automorph_sdk.journal.entries import Draft
-from automorph_sdk.store.store import Transaction
+from automorph_sdk.journal.entries import Draft, report
+from automorph_sdk.store import Transaction, time_limit
 
 MAX_BYTES = 64 * 2**20
+#: How long an entry that can wait elsewhere waits for the store.
+WAIT_SECONDS = 3
 _DELAY = 0.025
 _RETRY_DELAY = 1.0
 _IDLE_SECONDS = 2.0
@@ -31,7 +32,8 @@ class Backlog:
         self._taker: Transaction | None = None
         self._taken = 0
 
-    def add(self, draft: Draft, flush: Callable[..., None]) -> None:
+    def add(self, draft: Draft, flush: Callable[[], None], finish: Callable[[], None]) -> None:
+        """`flush` commits the drafts. `finish` puts them on disk, in the store or elsewhere."""
         with self._lock:
             if self._size > MAX_BYTES:
                 raise StoreError(f"{len(self.drafts)} journal entries are still waiting for the store")
@@ -42,11 +44,17 @@ class Backlog:
             if not _is_exiting():
                 # Python waits for this thread at exit, even where atexit is skipped (multiprocessing).
                 threading.Thread(
-                    target=self._drain, args=(flush,), name="automorph-journal", daemon=False
+                    target=self._drain, args=(flush, finish), name="automorph-journal", daemon=False
                 ).start()
                 self._flushing = True
                 return
-        flush()
+        finish()
+
+    def move(self, save: Callable[[list[Draft]], None]) -> None:
+        """Hand every draft to `save`, and forget them. No transaction may be holding them."""
+        with self._lock:
+            save(self.drafts)
+            self.drafts, self._size = [], 0
 
     def take(self, tx: Transaction) -> list[Draft]:
         """Return the drafts that `tx` has not had yet. They stay here if it rolls back."""
@@ -65,44 +73,36 @@ class Backlog:
             self._size -= sum(len(draft.body) for draft in self.drafts[:count])
             del self.drafts[:count]
 
-    def _drain(self, flush: Callable[..., None]) -> None:
+    def _drain(self, flush: Callable[[], None], finish: Callable[[], None]) -> None:
         last_work = time.monotonic()
         retry_at = 0.0
         while True:
             time.sleep(_DELAY)
-            exiting, now = _is_exiting(), time.monotonic()
+            now = time.monotonic()
             with self._lock:
-                if not self.drafts:
-                    if exiting or now > last_work + _IDLE_SECONDS:
-                        self._flushing = False
-                        break
-                    continue
-            if now < retry_at and not exiting:
+                if _is_exiting() or (not self.drafts and now > last_work + _IDLE_SECONDS):
+                    self._flushing = False
+                    break
+            if not self.drafts or now < retry_at:
                 continue
             last_work = now
             try:
-                flush()
+                with time_limit(WAIT_SECONDS):
+                    flush()
                 retry_at = 0.0
             except StoreError as error:
-                if exiting:
-                    self._flushing = False
-                    _report("%d journal entries were lost at exit: %s", len(self.drafts), error)
-                    return
                 if not retry_at:
-                    _report("%d journal entries are waiting: %s", len(self.drafts), error)
+                    report("%d journal entries are waiting: %s", len(self.drafts), error)
                 retry_at = time.monotonic() + _RETRY_DELAY
-        with suppress(StoreError):  # Everything is committed; this only hurries it to the disk.
-            flush(durable=True)
+        try:
+            finish()
+        except StoreError as error:
+            if self.drafts and _is_exiting():
+                report("%d journal entries were lost at exit: %s", len(self.drafts), error)
 
 
 def _is_exiting() -> bool:
     return not threading.main_thread().is_alive()
-
-
-def _report(message: str, *values: object) -> None:
-    import logging
-
-    logging.getLogger("automorph_sdk.journal").error(message, *values)
 
 
 _backlogs: weakref.WeakSet[Backlog] = weakref.WeakSet()

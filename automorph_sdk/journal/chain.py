@@ -15,6 +15,8 @@ from typing import NamedTuple
 from automorph_sdk.common.home import home_directory
 from automorph_sdk.journal.entries import GENESIS, Damaged, Draft
 from automorph_sdk.journal.keys import KEY_ID_SIZE, KeyFile, SigningKey
+from automorph_sdk.journal.reading import RARE_KINDS
+from automorph_sdk.journal.spool import Spool
 from automorph_sdk.journal.witness import Mark, Witness
 from automorph_sdk.store.store import Store, Transaction
 
@@ -22,6 +24,11 @@ _TABLES = """
 CREATE TABLE journal (position INTEGER PRIMARY KEY, kind TEXT, run TEXT, hash BLOB, seal BLOB, line BLOB);
 CREATE INDEX journal_by_run ON journal (run, position) WHERE run IS NOT NULL;
 CREATE TABLE journal_runs (position INTEGER PRIMARY KEY, run TEXT UNIQUE)
+"""
+# From this version on, a row can hold a short line; see reading.py.
+_VERSION_2 = f"""
+CREATE INDEX journal_by_kind ON journal (kind, position) WHERE {RARE_KINDS};
+CREATE TABLE journal_spooled (name TEXT PRIMARY KEY)
 """
 _LAST = "SELECT position, CAST(hash AS BLOB), CAST(seal AS BLOB) FROM journal ORDER BY position DESC LIMIT 1"
 
@@ -34,10 +41,11 @@ class Head(NamedTuple):
 
 class Chain:
     def __init__(self, store: Store, key_file: str | os.PathLike[str] | None) -> None:
-        store.declare("journal", _TABLES)
+        store.declare_lazily("journal", _TABLES, _VERSION_2)
         key_path, witness_path = _locate(store, key_file)
         self.key_file = KeyFile(key_path)
         self.witness = Witness(witness_path) if witness_path else None
+        self.spool = Spool(witness_path and witness_path.with_suffix(".waiting"))
         #: Whether a power cut could take our last commit.
         self.is_unflushed = False
 

@@ -77,6 +77,12 @@ class Draft(NamedTuple):
         return digest, b'%b,"hash":"%b"}' % (hashed, digest)
 
 
+def report(message: str, *values: object) -> None:
+    import logging
+
+    logging.getLogger("automorph_sdk.journal").error(message, *values)
+
+
 def check_label(label: str) -> str:
     if not (isinstance(label, str) and 0 < len(label) <= 256 and label.isprintable()):
         raise InvalidArgumentsError(f"a kind or run takes 1 to 256 printable characters, not {label!r:.300}")

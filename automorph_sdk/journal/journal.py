@@ -9,20 +9,32 @@ from typing import Any, BinaryIO, Self
 
 import orjson
 
-from automorph_sdk.common.files import replacing
+from automorph_sdk.common.files import output_file
 from automorph_sdk.errors import InvalidArgumentsError, StoreError
 from automorph_sdk.journal import reading
 from automorph_sdk.journal.audit import Audit, checked_pages
-from automorph_sdk.journal.backlog import Backlog
+from automorph_sdk.journal.backlog import WAIT_SECONDS, Backlog
 from automorph_sdk.journal.chain import Chain, Head
-from automorph_sdk.journal.entries import GENESIS, ROTATION, Damaged, Draft, Entry, Receipt, check_label
+from automorph_sdk.journal.entries import (
+    GENESIS,
+    ROTATION,
+    Damaged,
+    Draft,
+    Entry,
+    Receipt,
+    check_label,
+    report,
+)
 from automorph_sdk.journal.keys import SigningKey
 from automorph_sdk.journal.redaction import Redactor
 from automorph_sdk.journal.statements import Checkpoint, sign_rotation
 from automorph_sdk.journal.verify import Trust, Verification, Walk, failed
-from automorph_sdk.store.store import Store, Transaction
+from automorph_sdk.store import Store, Transaction, time_limit
 
 Target = str | os.PathLike[str] | BinaryIO
+_OUR_OUTPUT = (
+    rb'\{"position":\d+,"prev":"|\{"kind":"\w+","format":"automorph-journal/|\{"schema_version":"runproof/'
+)
 
 
 class Journal:
@@ -64,7 +76,21 @@ class Journal:
 
     def defer(self, kind: str, data: object, run: str | None = None, redact: Iterable[str] = ()) -> None:
         """Write an entry in the background, ahead of any that this object is given later."""
-        self._backlog.add(self._draft(kind, data, run, redact), self.flush)
+        self._backlog.add(self._draft(kind, data, run, redact), self.flush, self._finish)
+
+    def append_eventually(
+        self, kind: str, data: object, run: str | None = None, redact: Iterable[str] = ()
+    ) -> None:
+        """Write an entry about something that must go on even if the store is down, such as a refund.
+
+        If the store does not take it soon, it waits in a file for the next writer on this host.
+        """
+        self.defer(kind, data, run, redact)
+        try:
+            with time_limit(3 * WAIT_SECONDS):
+                self._finish()
+        except StoreError as error:
+            report("an entry of kind %s is kept only in memory for now: %s", kind, error)
 
     def notarize(self, statement: object, run: str | None = None) -> Receipt:
         """Put a statement on record, durably."""
@@ -79,17 +105,32 @@ class Journal:
 
     def flush(self, *, durable: bool = False) -> None:
         """Write what was deferred; if `durable`, wait until all that we wrote is on disk."""
-        if not (self._backlog.drafts or durable):
+        if not self._has_unwritten(durable):
             return
         # Look again once no commit is under way, or the background thread could reopen a closed store.
-        with self.store.write_lock:
-            if self._backlog.drafts or (durable and self._chain.is_unflushed):
+        with self.store.write_lock():
+            if self._has_unwritten(durable):
                 with self.store.transaction(durable=durable) as tx:
                     self._write(tx)
 
-    def close(self) -> None:
+    def _has_unwritten(self, durable: bool) -> bool:
+        return bool(self._backlog.drafts or (durable and self._chain.is_unflushed))
+
+    def _finish(self) -> None:
+        """Put all that we were given on disk: in the store or, failing that, in the spool."""
         try:
-            self.flush(durable=True)
+            with time_limit(WAIT_SECONDS):
+                self.flush(durable=True)
+        except StoreError as error:
+            with self.store.write_lock():
+                if count := len(self._backlog.drafts):
+                    self._backlog.move(self._chain.spool.save)
+                    report("%d journal entries wait in a file until the store is back: %s", count, error)
+
+    def close(self) -> None:
+        """Write what was deferred, to the spool if the store is down, and close the store."""
+        try:
+            self._finish()
         finally:
             self.store.close()
 
@@ -109,7 +150,7 @@ class Journal:
     def _write(self, tx: Transaction, *drafts: Draft) -> Head:
         """Write the deferred entries, then `drafts`."""
         head = self._chain.head(tx)
-        waiting = self._backlog.take(tx)
+        waiting = (*self._chain.spool.take(tx), *self._backlog.take(tx))
         return self._chain.extend(tx, head, (*waiting, *drafts))
 
     def _settled_head(self) -> Head:
@@ -148,6 +189,9 @@ class Journal:
         # A journal that cannot be written to can still be read. The backlog reports its own trouble.
         with suppress(StoreError):
             self.flush()
+            if self._chain.spool.waiting():
+                with self.store.transaction() as tx:
+                    self._write(tx)
 
     @property
     def public_key(self) -> str:
@@ -218,7 +262,7 @@ class Journal:
         ours = (self.store.path, self.key_file)
         if any(str(path.resolve()) == f"{own}{end}" for own in ours for end in ("", "-wal", "-shm", ".head")):
             raise InvalidArgumentsError(f"{path} is one of the journal's own files; export to another")
-        return replacing(path)
+        return output_file(path, own=_OUR_OUTPUT)
 
     def rotate_key(self) -> str:
         """Hand over to a new key by a statement that the old one signs, and return the new public key."""

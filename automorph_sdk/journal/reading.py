@@ -9,6 +9,9 @@ from automorph_sdk.journal.entries import Entry
 from automorph_sdk.store.store import Store
 
 END = 2**63 - 1
+#: Most entries are of these kinds, so the index by kind leaves them out.
+_COMMON_KINDS = ("intent", "outcome", "call")
+RARE_KINDS = f"kind NOT IN {_COMMON_KINDS}"
 _PAGE_BYTES = 2**19
 
 
@@ -32,6 +35,7 @@ def pages(
     sql = (
         "SELECT position, CAST(line AS BLOB) FROM journal WHERE position > ? AND position < ?"
         f"{''.join(f' AND {name} = ?' for name in filters)}"
+        f"{'' if kind in (None, *_COMMON_KINDS) or run else f' AND {RARE_KINDS}'}"
         f" ORDER BY position {'DESC' if newest_first else 'ASC'} LIMIT ?"
     )
     size = 16

@@ -72,7 +72,7 @@ class Redactor:
         if self._is_suspect(encoded):
             encoded = orjson.dumps(self._clean(orjson.loads(encoded), "", 0))
         if len(encoded) > MAX_DATA:
-            return orjson.dumps({"omitted": {"bytes": len(encoded), "sha256": sha256(encoded).hexdigest()}})
+            return orjson.dumps({"omitted": digest_of(encoded)})
         return encoded
 
     def _is_suspect(self, encoded: bytes) -> bool:
@@ -119,6 +119,14 @@ class Redactor:
     @cached_property
     def _value_pattern(self) -> re.Pattern[str]:
         return re.compile("|".join(map(re.escape, self._values)), re.IGNORECASE)
+
+
+def digest_of(value: object) -> dict[str, Any]:
+    """Stand in for content that the journal should prove but not hold: text as UTF-8, other data as JSON."""
+    if isinstance(value, str):
+        value = value.encode(errors="replace")
+    content = value if isinstance(value, bytes) else orjson.dumps(_repair(value, ()))
+    return {"bytes": len(content), "sha256": sha256(content).hexdigest()}
 
 
 def _plain(value: Any) -> object:

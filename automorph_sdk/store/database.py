@@ -13,8 +13,10 @@ HINTS = {
 
 
 class Database(Protocol):
-    #: The location without its password.
+    #: Names the store in messages, and in the path of its journal's key.
     name: str
+    #: The location without its password.
+    location: str
     #: What the driver raises.
     errors: tuple[type[Exception], ...]
     #: Starts a transaction that excludes every other of its kind.

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Generator, Sequence
 from functools import lru_cache
 from typing import Any
+from urllib.parse import quote, urlencode
 
 import psycopg
 from psycopg.types.numeric import IntLoader
@@ -80,6 +81,8 @@ class Postgres:
                 hint="Write postgresql://USER:PASSWORD@HOST:PORT/DATABASE, and percent-encode the password.",
             )
         self.name = f"postgresql://{host}:{port or 5432}/{database}{options and f'?options={options}'}"
+        public = {key: value for key, value in self._given.items() if "password" not in key}
+        self.location = f"postgresql://?{urlencode(public, quote_via=quote)}"
 
     def settings(self) -> dict[str, Any]:
         """The arguments of a new connection."""

@@ -36,7 +36,7 @@ class SQLite:
 
     def __init__(self, path: Path | None) -> None:
         self.path = path
-        self.name = str(path or ":memory:")
+        self.name = self.location = str(path or ":memory:")
         self._inode: int | None = None
 
     def connect(self) -> _Connection:

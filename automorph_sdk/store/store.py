@@ -3,14 +3,16 @@
 import os
 import re
 import threading
+import time
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, ParamSpec, Self, TypeVar
 
 from automorph_sdk.errors import InvalidArgumentsError, StoreError
-from automorph_sdk.store.database import Database
+from automorph_sdk.store.database import OUTAGE, Database
 from automorph_sdk.store.sqlite import SQLite
 from automorph_sdk.store.thread import StoreThread
 from automorph_sdk.store.time_limits import deadline, seconds_left, time_limit
@@ -27,6 +29,7 @@ if TYPE_CHECKING:
 
 P = ParamSpec("P")
 T = TypeVar("T")
+Version = str | Callable[[Transaction], object]
 
 _MAX_PAYLOAD = 1000
 _POLL_SECONDS = 0.1
@@ -63,13 +66,12 @@ class Store:
 
     def __init__(self, location: str | os.PathLike[str]) -> None:
         self._database = database = _database_at(location)
-        #: The location without its password.
         self.name = database.name
+        #: What opens this store again, less its password.
+        self.location = database.location
         self.path: Path | None = database.path if isinstance(database, SQLite) else None
         self.in_memory = self.name == ":memory:"
         self._writer = StoreConnection(database)
-        #: Held for the length of each exclusive transaction in this process.
-        self.write_lock = self._writer.lock
         # Readers have a connection of their own, so that they never queue behind a waiting writer.
         self._reader = self._writer if self.in_memory else StoreConnection(database)
         self._row_writer = StoreConnection(database) if database.skip_locked else self._writer
@@ -77,6 +79,7 @@ class Store:
         #: Ends a SELECT that claims rows in a transaction that is not exclusive. Empty on SQLite.
         self.skip_locked = database.skip_locked
         self._current = OpenTransaction()
+        self._undeclared: dict[str, tuple[Version, ...]] = {}
         self._thread = StoreThread()
         with _registry_lock:
             _stores.add(self)
@@ -92,15 +95,15 @@ class Store:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def declare(self, name: str, *versions: "str | Callable[[Transaction], object]") -> None:
+    def declare(self, name: str, *versions: Version) -> None:
         """Bring the tables of `name` up to date, in one transaction.
 
         Each version builds on the one before. It is a script, or a function that is given the transaction.
         """
         find = "SELECT version FROM schema_versions WHERE name = ?"
-        if self.one(self._reader.database.is_set_up) and self.one(find, (name,)) == (len(versions),):
+        if self._read(self._database.is_set_up) and self._read(find, (name,)) == [(len(versions),)]:
             return
-        with self.transaction() as tx, time_limit(_MIGRATION_SECONDS):
+        with Transaction(self._writer, self._current, False, True) as tx, time_limit(_MIGRATION_SECONDS):
             tx.execute("CREATE TABLE IF NOT EXISTS schema_versions (name TEXT PRIMARY KEY, version INTEGER)")
             (found,) = tx.one(find, (name,)) or (0,)
             if found not in range(len(versions) + 1):
@@ -118,12 +121,35 @@ class Store:
             tx.execute("DELETE FROM schema_versions WHERE name = ?", (name,))
             tx.execute("INSERT INTO schema_versions VALUES (?, ?)", (name, len(versions)))
 
+    def declare_lazily(self, name: str, *versions: Version) -> None:
+        """`declare`, put off until the store is next used, so that its owner can be made during an outage."""
+        if self.in_transaction:
+            self.declare(name, *versions)
+        else:
+            self._undeclared[name] = versions
+
+    def _declare_waiting(self) -> None:
+        if self._undeclared and not self.in_transaction:
+            for name, versions in self._undeclared.copy().items():
+                self.declare(name, *versions)
+                self._undeclared.pop(name, None)
+
     def transaction(self, *, durable: bool = False, exclusive: bool = True) -> Transaction:
         """Write in a `with` block, as the store's only writer. A block inside another is part of the outer.
 
         On PostgreSQL, one that is not `exclusive` runs beside the others, and locks only the rows it touches.
         """
+        self._declare_waiting()
         return Transaction(self._writer if exclusive else self._row_writer, self._current, durable, exclusive)
+
+    @contextmanager
+    def write_lock(self) -> Iterator[None]:
+        """Keep this process's other threads out of exclusive transactions."""
+        self._writer.acquire()
+        try:
+            yield
+        finally:
+            self._writer.lock.release()
 
     @property
     def in_transaction(self) -> bool:
@@ -132,6 +158,10 @@ class Store:
 
     def query(self, sql: str, params: Sequence[object] = ()) -> list[Row]:
         """Read what is committed or, inside a transaction, what that sees."""
+        self._declare_waiting()
+        return self._read(sql, params)
+
+    def _read(self, sql: str, params: Sequence[object] = ()) -> list[Row]:
         if tx := self._current.transaction:
             return tx.query(sql, params)
         self._reader.acquire()
@@ -156,6 +186,27 @@ class Store:
         too_late = partial(out_of_time, self.name)
         result: T = await self._thread.submit(partial(function, *args, **kwargs), wait, too_late)
         return result
+
+    async def call_patiently(self, function: Callable[..., T], /, *args: object, seconds: float = 60) -> T:
+        """`call`, tried again through an outage of up to `seconds`.
+
+        A commit can land without its answer, so `function` must be safe to repeat.
+        """
+        import asyncio
+
+        from automorph_sdk.common import observer
+
+        give_up, attempt = time.monotonic() + seconds, 0
+        while True:
+            try:
+                return await self.call(function, *args)
+            except StoreError as error:
+                attempt += 1
+                pause = min(0.05 * 2 ** min(attempt, 5), 1.0)
+                if error.code != OUTAGE or min(give_up - time.monotonic(), seconds_left(seconds)) < pause:
+                    raise
+                observer.retry("store", attempt, error)
+            await asyncio.sleep(pause)
 
     def notify(self, channel: str, payload: str = "") -> None:
         """Wake the channel's listeners in every process, once the surrounding transaction commits."""

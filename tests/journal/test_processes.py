@@ -106,7 +106,8 @@ def test_a_writer_killed_a_hundred_times_loses_nothing_that_it_was_told_is_writt
         ]
 
 
-def test_a_full_disk_refuses_writes_and_what_is_lost_at_exit_is_reported(tmp_path):
+@pytest.mark.parametrize(("size", "kept"), [(50_000, 1), (500_000, 0)])
+def test_a_full_disk_refuses_writes_and_spools_or_reports_what_waits_at_exit(tmp_path, size, kept):
     code = """
         import resource, sys
         from automorph_sdk.errors import StoreError
@@ -119,12 +120,12 @@ def test_a_full_disk_refuses_writes_and_what_is_lost_at_exit_is_reported(tmp_pat
                 journal.append("intent", "x" * 5000)
         except StoreError:
             print(written)
-        journal.defer("outcome", "x" * 50_000)
+        journal.defer("outcome", "x" * int(sys.argv[2]))
     """
-    result = run_python(code, tmp_path / "state.db")
-    assert "1 journal entries were lost at exit" in result.stderr
+    result = run_python(code, tmp_path / "state.db", size)
+    assert f"1 journal entries {'wait in a file' if kept else 'were lost at exit'}" in result.stderr
     with Journal(tmp_path / "state.db") as journal:
-        assert journal.append("intent", {}).position == int(result.stdout) + 1 > 1
+        assert journal.append("intent", {}).position == int(result.stdout) + kept + 1 > 2
         assert journal.verify()
 
 

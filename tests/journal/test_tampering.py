@@ -25,6 +25,7 @@ def changed(lines):
     return [line.replace(b'"amount":2', b'"amount":9') for line in lines]
 
 
+EARLIER_EXPORT = '{"position":1,"prev":"000"}'
 CHANGES = {
     "edit": (changed, "edited", 2),
     "edit, re-hashed up to the last": (lambda old: rehash(changed(old))[:4] + old[4:], "broken_link", 5),
@@ -41,7 +42,7 @@ def test_no_change_is_laundered(journal, store_url, tmp_path, name):
     change, code, position = CHANGES[name]
     store_lines(journal, change(export_lines(fill(journal, 5, "job"))[:-1]))
     target = tmp_path / "log.jsonl"
-    target.write_text("an earlier export")
+    target.write_text(EARLIER_EXPORT)
     with Journal(store_url) as restarted:
         for honest in (journal, restarted):
             result = honest.verify()
@@ -56,7 +57,7 @@ def test_no_change_is_laundered(journal, store_url, tmp_path, name):
                 honest.export(target)
             with pytest.raises(StoreError):
                 honest.export_run("job")
-    assert target.read_text() == "an earlier export"
+    assert target.read_text() == EARLIER_EXPORT
     assert not list(tmp_path.glob(".*.tmp"))
 
 
