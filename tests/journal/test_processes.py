@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from automorph_sdk.journal import Journal, verify_export
 from tests.journal.support import as_file, export_lines, run_python
 from tests.support.stores import postgres_server
