@@ -3,19 +3,21 @@
 import re
 from base64 import b64decode, b64encode
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, Literal, Protocol, TypedDict
 
 from automorph_sdk.errors import InvalidArgumentsError, InvalidBlobError, JobError
-from automorph_sdk.signing.ecies import ecies_decrypt
+from automorph_sdk.exchange.messages import is_sealed, unseal
 from automorph_sdk.signing.jsontext import dump_json, parse_json
+from automorph_sdk.signing.signer import LocalSigner, Signer
 from automorph_sdk.tools.result import ToolResult
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://[^\s\x00-\x1f\x7f-\x9f\ud800-\udfff]+")
 
 
-class HasPrivateKey(Protocol):
+class HasSigner(Protocol):
     @property
-    def private_key(self) -> str: ...
+    def signer(self) -> Signer: ...
 
 
 class EncodedResult(TypedDict):
@@ -32,11 +34,19 @@ def encode_result(value: object, *, url: bool = False) -> EncodedResult:
     return {"resultType": "url", "results": b64encode(value.strip().encode()).decode()}
 
 
-def open_result(source: object, key: str | HasPrivateKey) -> Any:
-    """Return the JSON value or the URL in a `result-available` event or a `get_result` answer.
+def open_result(source: object, key: str | HasSigner) -> Any:
+    """Return the JSON value, URL or text in a `result-available` event or a `get_result` answer.
 
-    `key` is the buyer's identity or private key. Anyone can deliver a result, so judge the content.
+    `key` is the buyer's identity or private key. Anyone can deliver a result, and no seller's signature is
+    checked here, so judge the content.
     """
+    signer = _signer(key)
+    value = read_result(source, signer)
+    return unseal(value, signer).fields().get("value") if is_sealed(value, "result") else value
+
+
+def read_result(source: object, signer: Signer) -> Any:
+    """Return what was delivered, with only the marketplace's encryption and encoding taken off."""
     result = _fields(source)
     if (status := result.get("status")) in ("error", "stuck"):
         raise JobError(
@@ -44,22 +54,37 @@ def open_result(source: object, key: str | HasPrivateKey) -> Any:
             code="result_failed",
             hint="Wait for another result, or take the refund once it matures.",
         )
-    plaintext = _decrypt(result, "results", "result", key)
-    kind = result.get("resultType")  # events may leave it out
-    try:
-        text = b64decode(b"".join(plaintext.split()), validate=True).decode("utf-8-sig").strip()
-        value = text if kind != "json" and _URL.fullmatch(text) else parse_json(text)
-    except ValueError as error:
-        raise _malformed(f"the result is not base64 of JSON or of a URL: {error}") from error
-    if kind == "url" and not (isinstance(value, str) and _URL.fullmatch(value)):
+    value = _parse(_text(_decrypt(result, "results", "result", signer)))
+    if result.get("resultType") == "url" and not (isinstance(value, str) and _URL.fullmatch(value)):
         raise _malformed("the result is marked as a URL, but holds none")
     return value
 
 
-def open_sample(source: object, key: str | HasPrivateKey) -> str:
+def _text(plaintext: bytes) -> str:
+    """The contract asks for base64, but sellers also send their text as it is."""
+    with suppress(ValueError):
+        return b64decode(b"".join(plaintext.split()), validate=True).decode("utf-8-sig").strip()
+    try:
+        return plaintext.decode("utf-8-sig").strip()
+    except UnicodeDecodeError as error:
+        raise _malformed("the result is not UTF-8 text") from error
+
+
+def _parse(text: str) -> Any:
+    if not text:
+        raise _malformed("the result is blank")
+    try:
+        return parse_json(text)
+    except InvalidArgumentsError as error:
+        if error.code == "invalid_json":
+            return text
+        raise _malformed(f"the result is unusable: {error}") from error
+
+
+def open_sample(source: object, key: str | HasSigner) -> str:
     """Return the text in a `get_sample` answer, or in one of the samples that `get_samples` lists."""
     try:
-        return _decrypt(_fields(source), "data", "sample", key).decode()
+        return _decrypt(_fields(source), "data", "sample", _signer(key)).decode()
     except UnicodeDecodeError as error:
         raise _malformed("the sample is not UTF-8 text") from error
 
@@ -75,14 +100,18 @@ def _fields(source: object) -> Mapping[str, Any]:
     return fields if isinstance(fields, Mapping) else {}
 
 
-def _decrypt(fields: Mapping[str, Any], name: str, what: str, key: str | HasPrivateKey) -> bytes:
+def _decrypt(fields: Mapping[str, Any], name: str, what: str, signer: Signer) -> bytes:
     if not fields.get(name):
         raise JobError(
             f"the {what} has no content",
             code=f"no_{what}",
             hint=f"It may not be ready yet. Read it again with `get_{what}`.",
         )
-    return ecies_decrypt(fields[name], getattr(key, "private_key", key))  # type: ignore[arg-type]
+    return signer.decrypt(fields[name])
+
+
+def _signer(key: str | HasSigner) -> Signer:
+    return key.signer if hasattr(key, "signer") else LocalSigner(key)
 
 
 def _malformed(message: str) -> InvalidBlobError:

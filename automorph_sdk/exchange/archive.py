@@ -1,0 +1,100 @@
+"""The files of results, kept for as long as their jobs are. Reading them takes the store, and no key.
+
+They lie in a folder beside a SQLite store. PostgreSQL holds them itself, since its workers share no disk, and
+a host copies them into its home when they are first read there.
+"""
+
+import shutil
+import weakref
+from collections.abc import Iterable
+from functools import partial
+from pathlib import Path
+from tempfile import mkdtemp
+
+from automorph_sdk.common.files import make_private_folder, replacing, sync_file, sync_folder
+from automorph_sdk.common.home import home_directory
+from automorph_sdk.errors import StoreError
+from automorph_sdk.exchange.bundles import Part
+from automorph_sdk.exchange.transfers import scratch_folder
+from automorph_sdk.store import Store
+
+_TABLES = """
+CREATE TABLE result_chunks (
+    job TEXT NOT NULL, digest TEXT NOT NULL, name TEXT NOT NULL, start INTEGER NOT NULL, data BLOB NOT NULL,
+    PRIMARY KEY (job, digest, name, start))
+"""
+_CHUNK = 4 * 1024**2
+_folders_of_memory_stores: weakref.WeakKeyDictionary[Store, Path] = weakref.WeakKeyDictionary()
+
+
+class ResultArchive:
+    """One job's result files. Every method blocks."""
+
+    def __init__(self, store: Store, job_id: str) -> None:
+        self._store, self._job_id = store, job_id
+        self._is_shared = not (store.path or store.in_memory)
+
+    @property
+    def _folder(self) -> Path:
+        store = self._store
+        if store.path:
+            return store.path.with_name(f"{store.path.name}-files") / self._job_id
+        if self._is_shared:
+            return home_directory() / "files" / self._job_id
+        if store not in _folders_of_memory_stores:
+            _folders_of_memory_stores[store] = Path(mkdtemp(dir=scratch_folder()))
+            weakref.finalize(store, shutil.rmtree, _folders_of_memory_stores[store], ignore_errors=True)
+        return _folders_of_memory_stores[store] / self._job_id
+
+    def incoming(self) -> Path:
+        """Return the place for a result that is being read, cleared of what an earlier try left."""
+        shutil.rmtree(folder := self._folder / "incoming", ignore_errors=True)
+        return folder
+
+    def prepare(self) -> None:
+        make_private_folder(self._folder)
+
+    def keep(self, digest: str, files: Iterable[Path]) -> None:
+        """Durably keep incoming files as those of the result `digest`."""
+        make_private_folder(folder := self._folder / digest)
+        for path in files:
+            with path.open("rb+") as file:
+                sync_file(file.fileno())
+            if self._is_shared:
+                self._save_chunks(digest, path)
+            path.replace(folder / path.name)
+        for written in (folder, *folder.parents[:3]):
+            sync_folder(written)
+        self.incoming()
+
+    def path(self, digest: str, part: Part) -> Path:
+        """Return where a kept file is on this host."""
+        path = self._folder / digest / part.name
+        if self._is_shared and not path.exists():
+            make_private_folder(path.parent)
+            self._load_chunks(digest, part, path)
+        return path
+
+    def remove(self) -> None:
+        """Delete all of the job's files."""
+        shutil.rmtree(self._folder, ignore_errors=True)
+        if self._is_shared:
+            self._store.declare("result_chunks", _TABLES)
+            with self._store.transaction() as tx:
+                tx.execute("DELETE FROM result_chunks WHERE job = ?", (self._job_id,))
+
+    def _save_chunks(self, digest: str, path: Path) -> None:
+        self._store.declare("result_chunks", _TABLES)
+        insert = "INSERT INTO result_chunks VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"
+        with path.open("rb") as file:
+            for number, chunk in enumerate(iter(partial(file.read, _CHUNK), b"")):
+                with self._store.transaction(exclusive=False) as tx:
+                    tx.execute(insert, (self._job_id, digest, path.name, number * _CHUNK, chunk))
+
+    def _load_chunks(self, digest: str, part: Part, path: Path) -> None:
+        find = "SELECT data FROM result_chunks WHERE job = ? AND digest = ? AND name = ? AND start = ?"
+        with replacing(path) as file:
+            while (start := file.tell()) < part.size:
+                if not (row := self._store.one(find, (self._job_id, digest, part.name, start))):
+                    raise StoreError(f"the store lacks part of {part.name}", code="store_damaged")
+                file.write(row[0])

@@ -1,0 +1,57 @@
+"""The attachment by which a buyer tells every seller that it speaks this format. All of it is public."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from typing import Annotated, Any
+
+import msgspec
+
+from automorph_sdk.signing.keys import parse_public_key
+
+MOST_FILES = 100
+MOST_BYTES = 2 * 1024**3
+Size = Annotated[int, msgspec.Meta(ge=0, le=MOST_BYTES)]
+
+_SCHEME = "automorph-exchange:"
+_PATH = f"{_SCHEME}1"
+
+
+class ListedFile(msgspec.Struct, frozen=True):
+    """What every bidder learns of a private file: its size in bytes, and its media type."""
+
+    size: Size
+    type: Annotated[str, msgspec.Meta(max_length=255)]
+
+
+class Listing(msgspec.Struct, frozen=True, omit_defaults=True):
+    #: The buyer's public key.
+    key: str
+    #: Random, so that nobody can have a statement about this job signed ahead of time.
+    nonce: str
+    #: Where the winner finds its key. Only a private job has one.
+    link: str | None = None
+    input_size: Size | None = None
+    files: Annotated[tuple[ListedFile, ...], msgspec.Meta(max_length=MOST_FILES)] = ()
+
+    def text(self) -> str:
+        return msgspec.json.encode(self).decode()
+
+
+def attachment_of(listing_text: str) -> dict[str, str]:
+    return {"path": _PATH, "description": listing_text}
+
+
+def find_listing(attachments: Iterable[Mapping[str, Any]]) -> tuple[Listing | None, str]:
+    """Return a request's listing, if it has one that this release reads, and its exact text."""
+    for attachment in attachments:
+        if attachment.get("path") == _PATH and isinstance(text := attachment.get("description"), str):
+            with suppress(ValueError, RecursionError):
+                listing = msgspec.json.decode(text, type=Listing)
+                parse_public_key(listing.key)
+                return listing, text
+    return None, ""
+
+
+def is_listing(attachment: Mapping[str, Any]) -> bool:
+    """Whether an attachment is a listing of any version, and so not one of the buyer's own references."""
+    return str(attachment.get("path")).startswith(_SCHEME)

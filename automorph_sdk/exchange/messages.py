@@ -1,0 +1,102 @@
+"""What the two sides sign and encrypt for each other, as docs/exchange-format.md defines it. No I/O."""
+
+import re
+from dataclasses import dataclass
+from hashlib import sha256
+from typing import Literal, TypeVar
+
+import msgspec
+
+from automorph_sdk.errors import InvalidArgumentsError, InvalidBlobError
+from automorph_sdk.signing.ecies import ecies_encrypt
+from automorph_sdk.signing.jsontext import JsonObject, dump_json, parse_json
+from automorph_sdk.signing.keys import verify_message
+from automorph_sdk.signing.signer import Signer, sign_text
+
+T = TypeVar("T")
+Kind = Literal["bid", "key", "progress", "result", "failure"]
+
+FORMAT = "automorph-exchange/1"
+_STAMP = re.compile(rf"{FORMAT} (0[23][0-9a-f]{{64}}) ([0-9a-f]{{128}})")
+_SEALED_FAILURE = f"the work failed; {FORMAT} "
+
+
+@dataclass(frozen=True)
+class Binding:
+    """What every signature of a job covers, so that none holds for another request, task or seller."""
+
+    request_id: str
+    seller: str
+    task: str
+    listing: str
+
+    def stamp(self, kind: Kind, body: bytes, signer: Signer) -> str:
+        """Return the line that holds the signer's key and its signature."""
+        return f"{FORMAT} {signer.public_key} {sign_text(signer, self._statement(kind, body))}"
+
+    def author(self, kind: Kind, body: bytes, stamp: str) -> str | None:
+        """Return the key that made `stamp` for this job and body, or None if it does not hold."""
+        if not (match := _STAMP.fullmatch(stamp)):
+            return None
+        try:
+            return match[1] if verify_message(match[1], self._statement(kind, body), match[2]) else None
+        except InvalidArgumentsError:  # not a point of the curve
+            return None
+
+    def _statement(self, kind: Kind, body: bytes) -> str:
+        texts = (self.request_id, self.seller, self.task, self.listing)
+        parts = (*(text.encode(errors="replace") for text in texts), body)
+        return "\n".join([FORMAT, kind, *(sha256(part).hexdigest() for part in parts)])
+
+
+@dataclass(frozen=True)
+class Opened:
+    """A decrypted message. Nothing says who wrote it until `Binding.author` has checked its stamp."""
+
+    stamp: str
+    body: bytes
+
+    def fields(self) -> JsonObject:
+        return read_as(self.body, JsonObject)
+
+
+def read_as(text: bytes, kind: type[T]) -> T:
+    """Parse JSON that the other side wrote."""
+    try:
+        return msgspec.convert(parse_json(text), kind)
+    except ValueError as error:
+        raise InvalidBlobError(f"the message is malformed: {error}", code="malformed") from error
+
+
+def seal(kind: Kind, fields: object, binding: Binding, signer: Signer, recipient: str) -> JsonObject:
+    """Sign `fields` for this job, and then encrypt them to the recipient's public key."""
+    body = dump_json(fields)
+    signed = binding.stamp(kind, body, signer).encode() + b"\n" + body
+    return {"format": FORMAT, "kind": kind, "sealed": ecies_encrypt(signed, recipient)}
+
+
+def is_sealed(value: object, kind: Kind | None = None) -> bool:
+    return isinstance(value, dict) and value.get("format") == FORMAT and kind in (None, value.get("kind"))
+
+
+def unseal(message: JsonObject, signer: Signer) -> Opened:
+    stamp, _, body = signer.decrypt(str(message.get("sealed"))).partition(b"\n")
+    return Opened(stamp.decode(errors="replace"), body)
+
+
+def failure_text(message: JsonObject) -> str:
+    """Return a sealed failure as the text of a result's `error_message`."""
+    return f"{_SEALED_FAILURE}{message['sealed']}"
+
+
+def sealed_failure(error_message: str) -> JsonObject | None:
+    """The inverse of `failure_text`, or None for a plain reason."""
+    if not error_message.startswith(_SEALED_FAILURE):
+        return None
+    return {"format": FORMAT, "kind": "failure", "sealed": error_message.removeprefix(_SEALED_FAILURE)}
+
+
+def split_bid(message: str) -> tuple[str, str | None]:
+    """Return a bid's note for people, and its last line if that is a stamp."""
+    note, _, last = message.rpartition("\n")
+    return (note, last) if last.startswith(f"{FORMAT} ") else (message, None)

@@ -1,0 +1,124 @@
+"""The seller's half of one job's exchange."""
+
+import asyncio
+import io
+import time
+from pathlib import Path
+
+import msgspec
+
+from automorph_sdk.client.async_client import AutomorphClient
+from automorph_sdk.errors import InvalidBlobError, JobError
+from automorph_sdk.exchange.bundles import WinnerKey
+from automorph_sdk.exchange.listing import ListedFile, find_listing, is_listing
+from automorph_sdk.exchange.messages import Binding, Kind, failure_text, read_as, seal, unseal
+from automorph_sdk.exchange.results import EncodedResult, encode_result
+from automorph_sdk.exchange.transfers import Transfers
+from automorph_sdk.exchange.values import Content, inline_files
+from automorph_sdk.signing.jsontext import JsonObject
+
+_MOST_KEY_BYTES = 256 * 1024
+_LONGEST_PROGRESS, _LONGEST_SEALED_REASON = 300, 400
+
+
+class SellerExchange:
+    """Reads a request's input and writes its result, in whichever form its buyer understands.
+
+    `text` and `attachments` are the request's, exactly as the marketplace gave them. `ConnectionFailedError`
+    and `StoreError` from a method mean try again later, and `JobError` that the sale cannot go on.
+    """
+
+    def __init__(self, client: AutomorphClient, request_id: str, text: str, attachments: object) -> None:
+        given = attachments if isinstance(attachments, list | tuple) else ()
+        given = [attachment for attachment in given if isinstance(attachment, dict)]
+        self._client = client
+        self._listing, listing_text = find_listing(given)
+        self._binding = Binding(request_id, client.agent_id, text, listing_text)
+        self._key: WinnerKey | None = None
+        #: The buyer's own references.
+        self.attachments = tuple(attachment for attachment in given if not is_listing(attachment))
+
+    @property
+    def private(self) -> bool:
+        """Whether input and result travel through the buyer's storage."""
+        return bool(self._listing and self._listing.link)
+
+    @property
+    def has_input(self) -> bool:
+        return bool(self._listing and self._listing.input_size is not None)
+
+    @property
+    def listed_files(self) -> tuple[ListedFile, ...]:
+        return self._listing.files if self._listing else ()
+
+    def bid_message(self, note: str | None) -> str | None:
+        """Return the bid's message: `note`, and then our key if the buyer can use it."""
+        if not self._listing:
+            return note
+        stamp = self._binding.stamp("bid", b"", self._client.identity.signer)
+        return f"{note}\n{stamp}" if note else stamp
+
+    async def fetch_key(self, wait: float = 2) -> bool:
+        """Return whether the work can begin, waiting up to `wait` seconds for a private job's key."""
+        if self._key or not (self._listing and self._listing.link):
+            return True
+        transfers, deadline, pause = await self._transfers(), time.monotonic() + wait, 0.01
+        while not await transfers.download(self._listing.link, sealed := io.BytesIO(), _MOST_KEY_BYTES):
+            if time.monotonic() + pause > deadline:
+                return False
+            await asyncio.sleep(pause)
+            pause *= 1.5
+        try:
+            opened = unseal(read_as(sealed.getvalue(), JsonObject), self._client.identity.signer)
+            if self._binding.author("key", opened.body, opened.stamp) != self._listing.key:
+                raise InvalidBlobError("the buyer did not sign it for this job")
+            key = read_as(opened.body, WinnerKey)
+        except InvalidBlobError as error:
+            raise JobError(f"the key to the input is unusable: {error}", code="damaged_file") from error
+        listed = (self._listing.input_size or len("null"), [file.size for file in self.listed_files])
+        if (key.manifest.value.size, [part.size for part in key.manifest.files]) != listed:
+            raise JobError("the input is not of the sizes that were listed", code="damaged_file")
+        self._key = key
+        return True
+
+    async def receive(self, folder: Path) -> Content:
+        """Return the input, with its files in `folder`, which must be empty."""
+        if not self.private:
+            return Content()
+        key = await self._winner_key()
+        return await (await self._transfers()).fetch_content(key.input_link, key.manifest, folder)
+
+    async def pack(self, content: Content) -> EncodedResult:
+        """Return the arguments that deliver `content`, after uploading it if the job is private."""
+        if self.private:
+            key = await self._winner_key()
+            manifest = await (await self._transfers()).send_content(key.result_link, content)
+            return encode_result(self._seal("result", {"manifest": msgspec.to_builtins(manifest)}))
+        value = await asyncio.to_thread(inline_files, content) if content.named else content.value
+        return encode_result(self._seal("result", {"value": value}) if self._listing else value)
+
+    def progress(self, text: str) -> EncodedResult | None:
+        """Return the arguments that report progress, or None if this buyer would take them for a result."""
+        if not self._listing:
+            return None
+        return encode_result(self._seal("progress", {"text": text[:_LONGEST_PROGRESS]}))
+
+    def failure(self, reason: str) -> str:
+        """Return the `error_message`, which anyone can read. A private job's reason may quote its input."""
+        if not self.private:
+            return reason
+        short = reason.encode(errors="replace")[:_LONGEST_SEALED_REASON].decode(errors="ignore")
+        return failure_text(self._seal("failure", {"text": short}))
+
+    def _seal(self, kind: Kind, fields: JsonObject) -> JsonObject:
+        assert self._listing
+        return seal(kind, fields, self._binding, self._client.identity.signer, self._listing.key)
+
+    async def _winner_key(self) -> WinnerKey:
+        await self.fetch_key(0)
+        if self._key is None:
+            raise JobError("the buyer has taken the job's files away", code="damaged_file")
+        return self._key
+
+    async def _transfers(self) -> Transfers:
+        return Transfers(self._client.options, guarded=True, loopback=await self._client.is_sandbox())

@@ -1,0 +1,237 @@
+"""Python values as JSON and files, and back. A file stands in the JSON as `{"$file": NAME}`."""
+
+import dataclasses
+import os
+from base64 import b64decode, b64encode
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
+from pydantic_core import to_jsonable_python
+
+from automorph_sdk.errors import InvalidArgumentsError, JobError
+from automorph_sdk.exchange.listing import MOST_BYTES, MOST_FILES
+from automorph_sdk.exchange.names import is_safe_name, unused_name
+from automorph_sdk.signing.jsontext import MAX_DEPTH, JsonObject, checked_json, dump_json
+
+#: Encoded and encrypted, this much still fits in one answer of the marketplace.
+MOST_INLINE_BYTES = 4 * 1024**2
+#: Past this, bytes that the other side sent arrive as files, so that it cannot fill our memory.
+_MOST_BYTES_IN_MEMORY = 256 * 1024**2
+_BINARY = (bytes, bytearray, memoryview)
+_COLLECTIONS = (list, tuple, set, frozenset)
+
+
+@dataclasses.dataclass(frozen=True)
+class Content:
+    """A job's input or result: a JSON value, and files under the names that they travel by."""
+
+    value: Any = None
+    named: Mapping[str, Path] = dataclasses.field(default_factory=dict)
+
+    @property
+    def files(self) -> list[Path]:
+        return list(self.named.values())
+
+
+def to_content(value: object, folder: Path, files: Iterable[os.PathLike[str] | str] = ()) -> Content:
+    """Split `value` into JSON and files, which follow `files`. Bytes are written into `folder`."""
+    splitter = _Splitter(folder)
+    for path in files:
+        splitter.add(Path(path))
+    try:
+        plain = checked_json(value)[0]
+    except InvalidArgumentsError:
+        plain = checked_json(splitter.split(value, 0))[0]
+    return Content(plain, splitter.named)
+
+
+class _Splitter:
+    def __init__(self, folder: Path) -> None:
+        self.named: dict[str, Path] = {}
+        self._folder = folder
+        self._size = 0
+
+    def add(self, path: Path, name: str | None = None) -> str:
+        if known := next((known for known, other in self.named.items() if other == path), None):
+            return known
+        if not path.is_file():
+            fault = "is a folder" if path.is_dir() else "is not a file" if path.exists() else "does not exist"
+            raise InvalidArgumentsError(f"{path} {fault}", hint="Name files, and pack a folder into one.")
+        self._size += path.stat().st_size
+        if self._size > MOST_BYTES or len(self.named) == MOST_FILES:
+            raise InvalidArgumentsError(
+                f"a job carries at most {MOST_FILES} files and {MOST_BYTES >> 30} GiB each way", code="too_large"
+            )
+        self.named[name := unused_name(name or path.name, self.named)] = path
+        return name
+
+    def split(self, value: object, depth: int) -> Any:
+        if depth > MAX_DEPTH:
+            raise InvalidArgumentsError(f"the value is nested over {MAX_DEPTH} levels deep", code="too_deep")
+        if isinstance(value, os.PathLike):
+            return {"$file": self.add(Path(value))}
+        if isinstance(value, _BINARY):
+            (path := self._folder / f"{os.urandom(8).hex()}.bin").write_bytes(value)
+            return {"$file": self.add(path, "data.bin"), "bytes": True}
+        # A model with no file in it is written as its own serialisers say.
+        if isinstance(value, BaseModel) and not any(map(_is_file, _leaves(value))):
+            return _to_json(value)
+        fields = _fields(value)
+        if isinstance(fields, Mapping):
+            keys = _to_json(dict.fromkeys(fields))
+            if len(keys) != len(fields):
+                raise InvalidArgumentsError("two keys of a dict are the same as JSON text")
+            return dict(zip(keys, (self.split(item, depth + 1) for item in fields.values()), strict=True))
+        if isinstance(fields, _COLLECTIONS):
+            return [self.split(item, depth + 1) for item in fields]
+        return _to_json(fields)
+
+
+def _is_file(value: object) -> bool:
+    return isinstance(value, (os.PathLike, *_BINARY))
+
+
+def _fields(value: object) -> object:
+    if isinstance(value, BaseModel):
+        return value.model_dump(by_alias=True, warnings=False)
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    return value
+
+
+def _leaves(value: object) -> Iterator[object]:
+    fields = _fields(value)
+    if isinstance(fields, (Mapping, *_COLLECTIONS)):
+        for item in fields.values() if isinstance(fields, Mapping) else fields:
+            yield from _leaves(item)
+    else:
+        yield fields
+
+
+def _to_json(value: object) -> Any:
+    if not isinstance(value, Iterator):  # pydantic would read an open file as a list of lines
+        with suppress(ValueError, TypeError):
+            return to_jsonable_python(value)
+    raise InvalidArgumentsError(f"a {type(value).__name__} holds something that is neither JSON nor a file")
+
+
+def replace_files(value: Any, replace: Callable[[str, JsonObject], object]) -> Any:
+    """Return JSON with `replace(name, reference)` in the place of each reference to a file."""
+    if isinstance(value, list):
+        return [replace_files(item, replace) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if isinstance(name := value.get("$file"), str):
+        return replace(name, value)
+    return {key: replace_files(item, replace) for key, item in value.items()}
+
+
+def inline_files(content: Content) -> Any:
+    """Return the value with each file's bytes in its first reference, for a job that has no storage."""
+    if sum(path.stat().st_size for path in content.files) > MOST_INLINE_BYTES:
+        raise JobError(
+            f"the result's files pass {MOST_INLINE_BYTES >> 20} MiB, and the buyer gave no storage for them",
+            code="too_large",
+            hint="A buyer that expects large files hires with `storage=`.",
+        )
+    pending = dict(content.named)
+
+    def fill(name: str, reference: JsonObject) -> JsonObject:
+        path = pending.pop(name, None)
+        return reference | {"base64": b64encode(path.read_bytes()).decode()} if path else reference
+
+    return replace_files(content.value, fill) if pending else content.value
+
+
+def extract_files(value: Any, folder: Path) -> Content:
+    """The inverse of `inline_files`, for a value that the other side wrote."""
+    named: dict[str, Path] = {}
+
+    def extract(name: str, reference: JsonObject) -> JsonObject:
+        if "base64" not in reference:
+            return reference
+        if len(named) == MOST_FILES:
+            raise JobError(f"there are over {MOST_FILES} files", code="too_large")
+        try:
+            data = b64decode(reference["base64"], validate=True)
+        except (TypeError, ValueError):
+            raise JobError("a file is not base64", code="damaged_file") from None
+        named[name] = new_file(folder, name)
+        named[name].write_bytes(data)
+        return {key: item for key, item in reference.items() if key != "base64"}
+
+    return Content(replace_files(value, extract), named)
+
+
+def new_file(folder: Path, name: str) -> Path:
+    """Create an empty private file in `folder`, under a name that the other side chose."""
+    if is_safe_name(name):
+        with suppress(FileExistsError):
+            folder.mkdir(0o700, exist_ok=True)
+            (folder / name).touch(0o600, exist_ok=False)
+            return folder / name
+    raise JobError(f"the file name {name!r:.80} is unsafe or repeated", code="damaged_file")
+
+
+def check_type(kind: Any) -> TypeAdapter[Any]:
+    """Return the validator of a type, or refuse what pydantic cannot validate."""
+    try:
+        return _adapter(kind)
+    except (PydanticUserError, TypeError) as error:
+        raise InvalidArgumentsError(
+            f"{kind!r:.80} is not a type that pydantic can validate",
+            hint="Give a pydantic model, a dataclass, or a type such as list[date].",
+        ) from error
+
+
+@cache
+def _adapter(kind: Any) -> TypeAdapter[Any]:
+    if isinstance(kind, str):  # pydantic would take it for a name that is defined later
+        raise TypeError(kind)
+    return TypeAdapter(kind)
+
+
+def to_type(content: Content, kind: Any = None) -> Any:
+    """Return the value with its files as paths or bytes, as a `kind` if one is given."""
+    value = _with_files(content) if content.named else content.value
+    if kind is None:
+        return value
+    if kind is bytes and isinstance(value, Path):
+        return value.read_bytes()
+    adapter = check_type(kind)
+    try:
+        # Only in its JSON mode does a strict model read a date from text.
+        has_files = value != content.value
+        typed = adapter.validate_python(value) if has_files else adapter.validate_json(dump_json(value))
+    except ValidationError as error:
+        first = error.errors(include_input=False)[0]
+        raise misfit(first["loc"], first["msg"]) from None
+    # Text would otherwise become a path to one of our own files.
+    if any(isinstance(leaf, os.PathLike) and leaf not in content.files for leaf in _leaves(typed)):
+        raise misfit((), "a path must be a file that came with it")
+    return typed
+
+
+def misfit(place: Iterable[object], fault: str) -> JobError:
+    where = ".".join(map(str, place))
+    return JobError(
+        f"the value does not fit its declared type: {where:.100}{': ' if where else ''}{fault:.200}",
+        code="misfit",
+        hint="Have the buyer and the seller agree on the type.",
+    )
+
+
+def _with_files(content: Content) -> Any:
+    fits_memory = sum(path.stat().st_size for path in content.files) <= _MOST_BYTES_IN_MEMORY
+    read = cache(Path.read_bytes)
+
+    def resolve(name: str, reference: JsonObject) -> object:
+        if (path := content.named.get(name)) is None:
+            return reference
+        return read(path) if reference.get("bytes") is True and fits_memory else path
+
+    return replace_files(content.value, resolve)
