@@ -51,9 +51,6 @@ class ResultArchive:
         shutil.rmtree(folder := self._folder / "incoming", ignore_errors=True)
         return folder
 
-    def prepare(self) -> None:
-        make_private_folder(self._folder)
-
     def keep(self, digest: str, files: Iterable[Path]) -> None:
         """Durably keep incoming files as those of the result `digest`."""
         make_private_folder(folder := self._folder / digest)

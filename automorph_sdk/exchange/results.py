@@ -7,11 +7,12 @@ from contextlib import suppress
 from typing import Any, Literal, Protocol, TypedDict
 
 from automorph_sdk.errors import InvalidArgumentsError, InvalidBlobError, JobError
-from automorph_sdk.exchange.messages import is_sealed, unseal
+from automorph_sdk.exchange.messages import is_sealed, sealed_failure, unseal
 from automorph_sdk.signing.jsontext import dump_json, parse_json
 from automorph_sdk.signing.signer import LocalSigner, Signer
 from automorph_sdk.tools.result import ToolResult
 
+FAILED = ("error", "stuck")
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://[^\s\x00-\x1f\x7f-\x9f\ud800-\udfff]+")
 
 
@@ -40,20 +41,33 @@ def open_result(source: object, key: str | HasSigner) -> Any:
     `key` is the buyer's identity or private key. Anyone can deliver a result, and no seller's signature is
     checked here, so judge the content.
     """
-    signer = _signer(key)
-    value = read_result(source, signer)
-    return unseal(value, signer).fields().get("value") if is_sealed(value, "result") else value
-
-
-def read_result(source: object, signer: Signer) -> Any:
-    """Return what was delivered, with only the marketplace's encryption and encoding taken off."""
-    result = _fields(source)
-    if (status := result.get("status")) in ("error", "stuck"):
+    result, signer = _fields(source), _signer(key)
+    if result.get("status") in FAILED:
+        reason = result.get("errorMessage")
+        if sealed := sealed_failure(str(reason)):
+            reason = unseal(sealed, signer).fields().get("text")
+        raise reported_failure(result["status"], reason)
+    if not is_sealed(value := read_result(result, signer)):
+        return value
+    if "value" not in (fields := unseal(value, signer).fields()):
         raise JobError(
-            f"the result's status is {status}: {result.get('errorMessage') or 'no reason was given'}",
-            code="result_failed",
-            hint="Wait for another result, or take the refund once it matures.",
+            "the result holds progress, or points to a private job's storage",
+            code="no_result",
+            hint="Read it through its job.",
         )
+    return fields["value"]
+
+
+def reported_failure(status: str, reason: object) -> JobError:
+    return JobError(
+        f"the result's status is {status}: {reason or 'no reason was given'}",
+        code="result_failed",
+        hint="Wait for another result, or take the refund once it matures.",
+    )
+
+
+def read_result(result: Mapping[str, Any], signer: Signer) -> Any:
+    """Return what a result holds, with only the marketplace's encryption and encoding taken off."""
     value = _parse(_text(_decrypt(result, "results", "result", signer)))
     if result.get("resultType") == "url" and not (isinstance(value, str) and _URL.fullmatch(value)):
         raise _malformed("the result is marked as a URL, but holds none")

@@ -104,8 +104,8 @@ class SellerExchange:
         return encode_result(self._seal("progress", {"text": text[:_LONGEST_PROGRESS]}))
 
     def failure(self, reason: str) -> str:
-        """Return the `error_message`, which anyone can read. A private job's reason may quote its input."""
-        if not self.private:
+        """Return the `error_message`, sealed where the buyer can open it: it may quote private input."""
+        if not self._listing:
             return reason
         short = reason.encode(errors="replace")[:_LONGEST_SEALED_REASON].decode(errors="ignore")
         return failure_text(self._seal("failure", {"text": short}))

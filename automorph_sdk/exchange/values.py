@@ -12,6 +12,7 @@ from typing import Any
 from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
 
+from automorph_sdk.common.files import make_private_folder
 from automorph_sdk.errors import InvalidArgumentsError, JobError
 from automorph_sdk.exchange.listing import MOST_BYTES, MOST_FILES
 from automorph_sdk.exchange.names import is_safe_name, unused_name
@@ -64,7 +65,8 @@ class _Splitter:
         self._size += path.stat().st_size
         if self._size > MOST_BYTES or len(self.named) == MOST_FILES:
             raise InvalidArgumentsError(
-                f"a job carries at most {MOST_FILES} files and {MOST_BYTES >> 30} GiB each way", code="too_large"
+                f"a job carries at most {MOST_FILES} files and {MOST_BYTES >> 30} GiB each way",
+                code="too_large",
             )
         self.named[name := unused_name(name or path.name, self.named)] = path
         return name
@@ -171,7 +173,7 @@ def new_file(folder: Path, name: str) -> Path:
     """Create an empty private file in `folder`, under a name that the other side chose."""
     if is_safe_name(name):
         with suppress(FileExistsError):
-            folder.mkdir(0o700, exist_ok=True)
+            make_private_folder(folder)
             (folder / name).touch(0o600, exist_ok=False)
             return folder / name
     raise JobError(f"the file name {name!r:.80} is unsafe or repeated", code="damaged_file")

@@ -1,0 +1,95 @@
+"""A private job's objects in the buyer's storage: the input, the winner's key and the result."""
+
+import io
+import mimetypes
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import msgspec
+
+from automorph_sdk.client.async_client import AutomorphClient
+from automorph_sdk.exchange.addresses import check_link
+from automorph_sdk.exchange.bundles import Manifest, WinnerKey
+from automorph_sdk.exchange.listing import ListedFile
+from automorph_sdk.exchange.messages import Binding, read_as, seal
+from automorph_sdk.exchange.storage import Method, sign_link
+from automorph_sdk.exchange.transfers import Transfers
+from automorph_sdk.exchange.values import Content
+from automorph_sdk.signing.ecies import ecies_encrypt
+from automorph_sdk.signing.jsontext import dump_json
+
+
+class _Secret(msgspec.Struct):
+    storage: str
+    folder: str
+    manifest: Manifest
+
+
+@dataclass(frozen=True)
+class _Folder:
+    client: AutomorphClient
+    storage: str
+    name: str
+
+    async def link(self, method: Method, name: str) -> str:
+        return await sign_link(self.client, self.storage, method, f"{self.name}/{name}")
+
+    @property
+    def transfers(self) -> Transfers:
+        return Transfers(self.client.options, guarded=False)
+
+
+class PrivateInput:
+    """Input that has been uploaded. `sealed` is all there is to save, and only the buyer's key opens it."""
+
+    def __init__(self, client: AutomorphClient, sealed: str) -> None:
+        secret = read_as(client.identity.signer.decrypt(sealed), _Secret)
+        self.sealed, self.manifest = sealed, secret.manifest
+        self.storage = secret.storage
+        self._folder = _Folder(client, secret.storage, secret.folder)
+
+    @classmethod
+    async def upload(cls, client: AutomorphClient, storage: str, content: Content) -> Self:
+        folder = _Folder(client, storage, os.urandom(16).hex())
+        link = await folder.link("PUT", "input")
+        check_link(link, loopback=await client.is_sandbox())  # a seller would refuse it, once it was paid for
+        manifest = await folder.transfers.send_content(link, content)
+        secret = msgspec.json.encode(_Secret(storage, folder.name, manifest))
+        return cls(client, ecies_encrypt(secret, client.identity.public_key))
+
+    @property
+    def listed_files(self) -> tuple[ListedFile, ...]:
+        return tuple(ListedFile(part.size, _media_type(part.name)) for part in self.manifest.files)
+
+    async def key_link(self) -> str:
+        """Return the one link that is made public. It reads only what `leave_key` seals to the winner."""
+        return await self._folder.link("GET", "key")
+
+    async def leave_key(self, binding: Binding, seller_key: str) -> None:
+        folder = self._folder
+        key = WinnerKey(await folder.link("GET", "input"), self.manifest, await folder.link("PUT", "result"))
+        message = seal("key", msgspec.to_builtins(key), binding, folder.client.identity.signer, seller_key)
+        await folder.transfers.upload(await folder.link("PUT", "key"), io.BytesIO(dump_json(message)))
+
+    async def fetch_input(self, into: Path) -> Content:
+        return await self._fetch("input", self.manifest, into)
+
+    async def fetch_result(self, manifest: Manifest, into: Path) -> Content:
+        return await self._fetch("result", manifest, into)
+
+    async def _fetch(self, name: str, manifest: Manifest, into: Path) -> Content:
+        return await self._folder.transfers.fetch_content(
+            await self._folder.link("GET", name), manifest, into
+        )
+
+    async def delete(self) -> None:
+        for name in ("key", "input", "result"):
+            await self._folder.transfers.delete(await self._folder.link("DELETE", name))
+
+
+def _media_type(name: str) -> str:
+    # Only the ending is looked at, since `guess_type` reads a whole name as a URL.
+    kind, compression = mimetypes.guess_type(f"file{Path(name).suffix}")
+    return kind if kind and not compression else "application/octet-stream"
