@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 from hashlib import sha256
-from typing import Literal, TypeVar
+from typing import Literal, TypeGuard, TypeVar
 
 import msgspec
 
@@ -75,7 +75,7 @@ def seal(kind: Kind, fields: object, binding: Binding, signer: Signer, recipient
     return {"format": FORMAT, "kind": kind, "sealed": ecies_encrypt(signed, recipient)}
 
 
-def is_sealed(value: object, kind: Kind | None = None) -> bool:
+def is_sealed(value: object, kind: Kind | None = None) -> TypeGuard[JsonObject]:
     return isinstance(value, dict) and value.get("format") == FORMAT and kind in (None, value.get("kind"))
 
 

@@ -19,12 +19,12 @@ def is_safe_name(name: str) -> bool:
 
 def unused_name(wanted: str, taken: Iterable[str]) -> str:
     """Return a safe name close to `wanted` that differs from each of `taken` by more than case."""
-    name = _UNSAFE.sub("_", wanted).rstrip(". ") or "file"
-    path = PurePosixPath(f"_{name}" if _DEVICE.match(name) else name)
+    path = PurePosixPath(_UNSAFE.sub("_", wanted).rstrip(". ") or "file")
     stem, suffix = (
         (path.stem, path.suffix) if len(path.suffix.encode()) <= _LONGEST_SUFFIX else (path.name, "")
     )
     stem = stem.encode()[:_LONGEST_STEM].decode(errors="ignore")
+    stem = f"_{stem}" if _DEVICE.match(stem) else stem
     name, number, used = stem + suffix, 1, {other.casefold() for other in taken}
     while name.casefold() in used or not is_safe_name(name):
         number += 1

@@ -42,7 +42,7 @@ async def sign_link(client: AutomorphClient, location: str, method: Method, name
         ) from error
     try:
         bucket = obstore.store.from_url(location)
-        return await obstore.sign_async(bucket, method, name, LINK_LIFETIME)  # type: ignore[call-overload, no-any-return]
+        return await obstore.sign_async(bucket, method, name, LINK_LIFETIME)  # type: ignore[arg-type]
     except (obstore.exceptions.BaseError, ValueError) as error:
         raise InvalidArgumentsError(
             f"cannot sign a link to {location}: {str(error).splitlines()[0]:.300}",

@@ -3,6 +3,7 @@
 import dataclasses
 import os
 from base64 import b64decode, b64encode
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache
@@ -23,7 +24,7 @@ MOST_INLINE_BYTES = 4 * 1024**2
 #: Past this, bytes that the other side sent arrive as files, so that it cannot fill our memory.
 _MOST_BYTES_IN_MEMORY = 256 * 1024**2
 _BINARY = (bytes, bytearray, memoryview)
-_COLLECTIONS = (list, tuple, set, frozenset)
+_COLLECTIONS = (list, tuple, set, frozenset, deque)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -108,7 +109,7 @@ def _fields(value: object) -> object:
 def _leaves(value: object) -> Iterator[object]:
     fields = _fields(value)
     if isinstance(fields, (Mapping, *_COLLECTIONS)):
-        for item in fields.values() if isinstance(fields, Mapping) else fields:
+        for item in fields.items() if isinstance(fields, Mapping) else fields:
             yield from _leaves(item)
     else:
         yield fields

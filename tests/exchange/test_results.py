@@ -35,6 +35,22 @@ def test_events_answers_and_urls():
         encode_result("files.test", url=True)
 
 
+@pytest.mark.parametrize(
+    ("sent", "kind", "value"),
+    [
+        (b'{"not": "base64"}', "json", {"not": "base64"}),
+        (b"true", "json", True),
+        (b"1234", "json", 1234),
+        (b"https://a.test/b", "url", "https://a.test/b"),
+        (b"https://a.test/b", "json", "https://a.test/b"),
+        (b64encode("Déjà vu, in prose.".encode()), "json", "Déjà vu, in prose."),
+        (b"Prose as it is", "json", "Prose as it is"),
+    ],
+)
+def test_the_forms_that_other_clients_send_are_read(sent, kind, value):
+    assert open_result({"results": sealed(sent), "resultType": kind}, IDENTITY) == value
+
+
 def test_wrapped_base64_is_read():
     assert open_result({"results": sealed(encodebytes(b'"%b"\n' % (b"x" * 200)))}, IDENTITY) == "x" * 200
 
@@ -48,10 +64,10 @@ def test_wrapped_base64_is_read():
         ({"results": sealed(b"MQ==", SERVER["publicKey"])}, "undecryptable"),
         ({"results": "MQ=="}, "undecryptable"),
         ({"results": ["MQ=="]}, "undecryptable"),
-        ({"results": sealed(b'{"not": "base64"}')}, "malformed"),
-        ({"results": sealed(b64encode(b"not JSON"))}, "malformed"),
+        ({"results": sealed(b"\xff\xfe")}, "malformed"),
+        ({"results": sealed(b" ")}, "malformed"),
+        ({"results": sealed(b"[" * 200 + b"]" * 200)}, "malformed"),
         ({"results": sealed(b64encode(b"[1]")), "resultType": "url"}, "malformed"),
-        ({"results": sealed(b64encode(b"https://a.test")), "resultType": "json"}, "malformed"),
         (None, "invalid_arguments"),
     ],
 )
