@@ -31,6 +31,7 @@ SERVER_LOCK = "server.lock"
 _IDLE_MINUTES = 10
 _START_SECONDS = 60
 _PROBE_SECONDS = 2
+_MAX_ANSWER_BYTES = 32 << 20
 
 
 def sandbox_directory() -> Path:
@@ -134,7 +135,7 @@ def control(url: str, action: str, *, timeout: float = 30, **arguments: object) 
         raise ConnectionFailedError(f"no sandbox answers at {url}: {error}") from error
     try:
         connection.request("POST", "/api/sandbox", body, {"Content-Type": "application/json"})
-        text = connection.getresponse().read(1 << 20)
+        text = connection.getresponse().read(_MAX_ANSWER_BYTES)
     except (OSError, HTTPException) as error:
         raise OutcomeUnknownError(f"the sandbox did not answer {action}: {error}") from error
     finally:

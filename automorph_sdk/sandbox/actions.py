@@ -1,15 +1,19 @@
 """The server's side of `SandboxControls`: what no marketplace tool can do."""
 
 import os
+from operator import itemgetter
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
 from automorph_sdk.errors import InvalidArgumentsError
-from automorph_sdk.sandbox.broadcast import broadcast
-from automorph_sdk.sandbox.chain import MINERS, address_of, known_chain, normal_address
+from automorph_sdk.sandbox.chain.addresses import known_chain
+from automorph_sdk.sandbox.chain.ledger import MINERS
+from automorph_sdk.sandbox.chain.mempool import broadcast, mine
 from automorph_sdk.sandbox.market import Market, require
 from automorph_sdk.sandbox.records import Output, Transaction
+from automorph_sdk.sandbox.settings import CHAINS
+from automorph_sdk.sandbox.switches import checked_time_scale
 from automorph_sdk.sandbox.tools.balances import INVOICE_PREFIX
 from automorph_sdk.signing.jsontext import JsonObject
 from automorph_sdk.signing.keys import compress_public_key
@@ -35,7 +39,7 @@ def _public_key(market: Market, who: str) -> str | None:
 
 def _address(market: Market, who: str, chain: str) -> str:
     key = _public_key(market, who)
-    return address_of(key, chain) if key else normal_address(who, chain)
+    return market.chain.address_of(key, chain) if key else market.chain.normal_address(who, chain)
 
 
 def _keyed_payment(market: Market, key: str) -> Transaction | None:
@@ -48,9 +52,17 @@ class Status(Action):
         return {
             "pid": os.getpid(),
             "directory": directory and str(directory.resolve()),
+            "files": str(market.files_folder),
             "height": market.chain.height,
             "time": market.chain.time,
-            "registration_fee": market.settings.registration_fee,
+            "registration_fee": market.registration_fee,
+            "play_money": True,
+            "network": market.chain.network,
+            "node": None,
+            "median_time": market.chain.time,
+            "fee_rate": market.db.world.least_fee_rate or 1,
+            "switches": market.switches.active(),
+            "time_scale": market.time_scale,
             "payouts_fail": market.db.world.payouts_fail,
             "subscribers": list(market.connected),
         }
@@ -68,20 +80,104 @@ class Advance(Action):
     seconds: Step
 
     def run(self, market: Market) -> int:
-        world = market.db.world
-        world.height += self.blocks
-        world.seconds_ahead += self.seconds
-        market.db.worlds.save(world)
+        mine(market, self.blocks)
+        with market.db.changing_world() as world:
+            world.seconds_ahead += self.seconds
         return world.height
+
+
+class Switch(Action):
+    switches: dict[str, bool | int]
+    time_scale: float | None
+
+    def run(self, market: Market) -> dict[str, bool | int]:
+        switches = market.switches.changed(self.switches)
+        if self.time_scale is not None:
+            market.time_scale = checked_time_scale(self.time_scale)
+        market.switches = switches
+        return switches.active()
+
+
+class Interrupt(Action):
+    seconds: Annotated[float, Meta(ge=0, le=100_000_000)]
+
+    def run(self, market: Market) -> None:
+        market.traffic.interrupt(self.seconds)
 
 
 class Payouts(Action):
     fail: bool
 
     def run(self, market: Market) -> None:
-        world = market.db.world
-        world.payouts_fail = self.fail
-        market.db.worlds.save(world)
+        with market.db.changing_world() as world:
+            world.payouts_fail = self.fail
+
+
+class Hold(Action):
+    hold: bool
+
+    def run(self, market: Market) -> None:
+        with market.db.changing_world() as world:
+            world.broadcasts_held = self.hold
+
+
+class SetFeeRate(Action, tag="fee_rate"):
+    rate: Annotated[float, Meta(ge=0, le=100_000_000)]
+
+    def run(self, market: Market) -> None:
+        with market.db.changing_world() as world:
+            world.least_fee_rate = self.rate
+
+
+class Mempool(Action):
+    def run(self, market: Market) -> list[str]:
+        return [refund.id for refund in market.db.mempool.select("ORDER BY seq")]
+
+
+class Evict(Action):
+    txid: str
+
+    def run(self, market: Market) -> None:
+        market.chain.evict(self.txid)
+
+
+class Confirmations(Action):
+    txid: str
+
+    def run(self, market: Market) -> int | None:
+        return market.chain.confirmations(self.txid.strip().lower())
+
+
+class Outputs(Action):
+    txid: str
+
+    def run(self, market: Market) -> list[JsonObject] | None:
+        txid = self.txid.strip().lower()
+        if found := market.db.transactions.find(id=txid) or market.db.mempool.find(id=txid):
+            return [{"address": output.address, "amount": output.amount} for output in found.outputs]
+        return None
+
+
+class History(Action):
+    of: str
+
+    def run(self, market: Market) -> list[JsonObject]:
+        require(key := _public_key(market, self.of) or "", "a history is of an agent's id or a public key")
+        rows = [
+            row
+            for chain in CHAINS
+            for row in market.chain.history(chain, market.chain.address_of(key, chain))
+        ]
+        return sorted(rows, key=itemgetter("time"))
+
+
+class Coins(Action):
+    address: str
+    chain: str = "bitcoin"
+
+    def run(self, market: Market) -> list[JsonObject]:
+        chain = known_chain(self.chain)
+        return market.chain.coins(chain, _address(market, self.address, chain))
 
 
 class Faucet(Action):
@@ -111,7 +207,7 @@ class Pay(Action):
             )
         address = market.fee_addresses[chain] if invoice else _address(market, self.to, chain)
         if self.key and (earlier := _keyed_payment(market, self.key)):
-            asked = (earlier.chain, earlier.outputs[0].address, earlier.outputs[0].amount)
+            asked = (earlier.chain, earlier.outputs[-1].address, earlier.outputs[-1].amount)
             require(asked == (chain, address, self.amount), "that key was used for a different payment")
             return earlier.id
 
@@ -120,9 +216,10 @@ class Pay(Action):
         )
         if not market.db.agents.count(public_key=payer):
             market.chain.open_wallets(payer)  # so that a registration fee can be paid
-        market.chain.adjust(chain, address_of(payer, chain), -self.amount)
+        wallet = market.chain.address_of(payer, chain)
+        change = [Output(wallet, 0)] if market.switches.change_first else []
         key = f"payment {self.key}" if self.key else None
-        txid = market.chain.record(chain, [Output(address, self.amount)], key=key).id
+        txid = market.chain.record(chain, [*change, Output(address, self.amount)], key=key, sender=wallet).id
         if invoice:
             require(not invoice.txid, "the invoice is already paid")
             invoice.txid = txid
@@ -130,7 +227,7 @@ class Pay(Action):
         return txid
 
 
-class Payment(Action):
+class FindPayment(Action, tag="payment"):
     key: str
 
     def run(self, market: Market) -> str | None:
@@ -169,5 +266,25 @@ class Announce(Action):
 
 
 AnyAction = (
-    Status | Stop | Advance | Payouts | Faucet | Pay | Payment | Broadcast | Balance | Totals | Announce
+    Status
+    | Stop
+    | Switch
+    | Interrupt
+    | Announce
+    | Payouts
+    | Advance
+    | Faucet
+    | Pay
+    | FindPayment
+    | Balance
+    | Totals
+    | Broadcast
+    | Hold
+    | SetFeeRate
+    | Mempool
+    | Evict
+    | Confirmations
+    | Coins
+    | Outputs
+    | History
 )

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Collection
 from typing import Any
 
 from msgspec import Struct, to_builtins
@@ -17,6 +18,8 @@ from automorph_sdk.tools.validation import check_arguments
 
 _ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _CONTENT_FIELDS = frozenset({"results", "data"})
+#: The schema gives these a plain type, and describes them as null when absent.
+_NULLABLE = frozenset({"skill", "message", "onchain_refund_time", "escrow_deploy_txid"})
 _SAFE_INTEGER = 2**53
 
 
@@ -28,10 +31,16 @@ def run_tool(market: Market, tool: Tool, sent: JsonObject) -> JsonObject:
         answer = to_builtins(answer)
     subject = answer.setdefault("agent", arguments.get("agent"))
     answer.setdefault("requestId", arguments.get("request_id"))
-    shaped: JsonObject = _shape(tool.schema["outputSchema"], answer)
+    nulls: Collection[str] = (
+        _NULLABLE if market.switches.null_fields else answer.keys() & {"onchain_refund_time"}
+    )
+    shaped: JsonObject = _shape(tool.schema["outputSchema"], answer, nulls)
     # The hosted service's balance tools are said to sign, but have no field for a blob.
     if tool.signed_output and subject and not tool.output_blob_optional:
-        shaped["signed_blob"] = market.sign(subject, _shape(tool.schema["outputBlobSchema"], answer))
+        shaped["signed_blob"] = market.sign(subject, _shape(tool.schema["outputBlobSchema"], answer, nulls))
+    if market.switches.single_use_blobs and tool.signed_input and (blob := sent.get("signed_blob")):
+        require((use := (tool.name, hash(str(blob)))) not in market.used_blobs, "signed_blob was used before")
+        market.used_blobs.add(use)
     return shaped
 
 
@@ -75,16 +84,16 @@ def _verified_fields(market: Market, agent_id: str, sent: JsonObject) -> JsonObj
     return fields
 
 
-def _shape(schema: Schema, value: Any) -> Any:
+def _shape(schema: Schema, value: Any, nulls: Collection[str]) -> Any:
     """Keep only what the schema declares, so that a stored record gives away nothing more."""
     if "properties" in schema and type(value) is dict:
         return {
-            name: item if type(item) in (str, bool) else _shape(field, item)
+            name: item if type(item) in (str, bool) else _shape(field, item, nulls)
             for name, field in schema["properties"].items()
-            if (item := value.get(name)) is not None or "null" in field["type"]
+            if (item := value.get(name)) is not None or "null" in field["type"] or name in nulls
         }
     if "items" in schema and type(value) is list:
-        return [_shape(schema["items"], item) for item in value]
+        return [_shape(schema["items"], item, nulls) for item in value]
     if type(value) is int and abs(value) > _SAFE_INTEGER:
         return whole(value)
     return value

@@ -1,8 +1,10 @@
 """A client for the sandbox's play-money chain. It blocks briefly; one instance serves many threads."""
 
+from pathlib import Path
 from typing import Any, cast
 
 from automorph_sdk.common.sandbox_launcher import control, sandbox_url
+from automorph_sdk.sandbox.switches import SwitchesLike, checked_time_scale, read_switches
 
 
 class SandboxControls:
@@ -25,8 +27,23 @@ class SandboxControls:
         return f"ws://{self.url.split('/')[2]}/api/ws"
 
     def status(self) -> dict[str, Any]:
-        """Return pid, directory, height, time, registration_fee, payouts_fail and subscribers."""
+        """Describe the process, its chain, the switches that are on and the agents that are subscribed."""
         return dict(control(self.url, "status"))
+
+    def switch(self, *switches: SwitchesLike, time_scale: float | None = None) -> dict[str, bool | int]:
+        """Set switches, as `NAME`, `NAME=N` or `NAME=off`, and return all that are now on."""
+        values = {name: value for given in switches for name, value in read_switches(given).items()}
+        scale = None if time_scale is None else checked_time_scale(time_scale)
+        return dict(control(self.url, "switch", switches=values, time_scale=scale))
+
+    def interrupt(self, seconds: float) -> None:
+        """Cut the WebSockets, and answer calls with HTTP 404 for this long. 0 ends an outage."""
+        control(self.url, "interrupt", seconds=seconds)
+
+    @property
+    def files_folder(self) -> Path:
+        """Where uploaded files are kept."""
+        return Path(self.status()["files"])
 
     def height(self) -> int:
         return int(self.status()["height"])
@@ -53,6 +70,34 @@ class SandboxControls:
     def broadcast(self, tx_hex: str) -> str:
         """Check and mine a Bitcoin refund, and return its id."""
         return str(control(self.url, "broadcast", tx_hex=tx_hex))
+
+    def hold_broadcasts(self, hold: bool = True) -> None:
+        """Keep refunds in the mempool until `advance` mines a block."""
+        control(self.url, "hold", hold=hold)
+
+    def set_fee_rate(self, rate: float) -> None:
+        """Set the going rate in sat/vB. A refund that pays less stays in the mempool."""
+        control(self.url, "fee_rate", rate=rate)
+
+    def mempool(self) -> list[str]:
+        """Return the ids of the refunds that wait to be mined."""
+        return list(control(self.url, "mempool"))
+
+    def evict(self, txid: str) -> None:
+        """Drop a refund from the mempool."""
+        control(self.url, "evict", txid=txid)
+
+    def confirmations(self, txid: str) -> int | None:
+        """Return a transaction's depth: 0 in the mempool, and None if the chain does not know it."""
+        return cast("int | None", control(self.url, "confirmations", txid=txid))
+
+    def coins(self, address: str, chain: str = "bitcoin") -> list[dict[str, Any]]:
+        """List the mined outputs to an address, and what spent each."""
+        return list(control(self.url, "coins", address=address, chain=chain))
+
+    def history(self, of: str) -> list[dict[str, Any]]:
+        """List the `txid`, `chain`, `time` and signed `amount` of each change to an agent's play wallets."""
+        return list(control(self.url, "history", of=of))
 
     def balance(self, of: str, chain: str = "bitcoin") -> int:
         """Return a holder's money on the chain. Miners' fees are held by "miners"."""

@@ -15,7 +15,7 @@ from automorph_sdk.errors import StoreError, ToolError
 from automorph_sdk.sandbox import records
 from automorph_sdk.signing.keys import generate_key_pair
 
-VERSION = 1
+VERSION = 2
 FILE_NAME = "marketplace.db"
 
 R = TypeVar("R", bound=records.Record)
@@ -25,6 +25,13 @@ _SEARCH_TABLES = (
     # Trigrams let an index answer a search for any part of a word.
     "CREATE VIRTUAL TABLE request_text USING fts5"
     "(description, content='', columnsize=0, detail=none, tokenize='trigram case_sensitive 1')",
+)
+_COIN_TABLES = (
+    "CREATE TABLE coin (address TEXT, seq INTEGER, PRIMARY KEY (address, seq)) WITHOUT ROWID",
+    """INSERT OR IGNORE INTO coin SELECT json_extract(value, '$.address'), seq
+    FROM "transaction", json_each(CAST(doc AS TEXT), '$.outputs')""",
+    "CREATE TABLE mempool_input (txid TEXT, vout INTEGER, spender TEXT, PRIMARY KEY (txid, vout))",
+    "CREATE INDEX mempool_input_spender ON mempool_input (spender)",
 )
 
 
@@ -48,11 +55,13 @@ class Table(Generic[R]):
         # The record comes last, so that reading a column never walks through a large one.
         columns = "".join(f"{column} TEXT, " for column in self._indexed)
         self._execute(
-            f"CREATE TABLE {self.name} (seq INTEGER PRIMARY KEY, id TEXT UNIQUE, {columns}doc BLOB)"
+            f"CREATE TABLE IF NOT EXISTS {self.name} "
+            f"(seq INTEGER PRIMARY KEY, id TEXT UNIQUE, {columns}doc BLOB)"
         )
         for column in self._indexed:
             self._execute(
-                f"CREATE INDEX {self._noun}_{column} ON {self.name} ({column}) WHERE {column} IS NOT NULL"
+                f"CREATE INDEX IF NOT EXISTS {self._noun}_{column} ON {self.name} ({column}) "
+                f"WHERE {column} IS NOT NULL"
             )
 
     def _values(self, record: R) -> list[object]:
@@ -126,6 +135,7 @@ class Database:
         self.accounts = Table(connection, records.Account)
         self.transactions = Table(connection, records.Transaction, "key")
         self.invoices = Table(connection, records.Invoice)
+        self.mempool = Table(connection, records.Unconfirmed)
         try:
             self._prepare()
         except BaseException:
@@ -144,17 +154,27 @@ class Database:
                     code="newer_format",
                     hint="Upgrade the SDK, or delete the sandbox's folder to start afresh.",
                 )
-            if not version:
-                for table in vars(self).values():
-                    if isinstance(table, Table):
-                        table.create()
-                for statement in (*_SEARCH_TABLES, f"PRAGMA user_version = {VERSION}"):
-                    self.execute(statement)
-                self.worlds.add(records.World(id="world", private_key=generate_key_pair()["privateKey"]))
+            if version < VERSION:
+                self._upgrade(version)
+
+    def _upgrade(self, version: int) -> None:
+        for table in vars(self).values():
+            if isinstance(table, Table):
+                table.create()
+        for statement in (*(() if version else _SEARCH_TABLES), *_COIN_TABLES):
+            self.execute(statement)
+        if not version:
+            self.worlds.add(records.World(id="world", private_key=generate_key_pair()["privateKey"]))
+        self.execute(f"PRAGMA user_version = {VERSION}")
 
     @property
     def world(self) -> records.World:
         return self.worlds["world"]
+
+    @contextmanager
+    def changing_world(self) -> Iterator[records.World]:
+        yield (world := self.world)
+        self.worlds.save(world)
 
     def was_deleted(self) -> bool:
         try:

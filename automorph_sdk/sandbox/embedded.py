@@ -12,20 +12,34 @@ from automorph_sdk.errors import InvalidArgumentsError
 from automorph_sdk.sandbox.controls import SandboxControls
 from automorph_sdk.sandbox.server import serve
 from automorph_sdk.sandbox.settings import Settings
+from automorph_sdk.sandbox.switches import Switches, SwitchesLike, checked_time_scale
 
 
 class Sandbox(SandboxControls):
     """An empty marketplace on a loopback port, served by a thread for the length of a `with` block.
 
-    With a `directory` it keeps its state and its port there, and can be entered again.
+    With a `directory` it keeps its state and its port there, and can be entered again. `switches` make it
+    read the contract in other ways, and `time_scale` multiplies their outages, delays and rate windows.
     """
 
     def __init__(
-        self, directory: str | Path | None = None, *, port: int | None = None, registration_fee: int = 0
+        self,
+        directory: str | Path | None = None,
+        *,
+        port: int | None = None,
+        registration_fee: int = 0,
+        switches: SwitchesLike = (),
+        time_scale: float = 1,
     ) -> None:
         super().__init__("")
         folder = Path(directory).expanduser() if directory else None
-        self._settings = Settings(folder, port, registration_fee)
+        self._settings = Settings(
+            folder,
+            port,
+            registration_fee,
+            switches=Switches().changed(switches),
+            time_scale=checked_time_scale(time_scale),
+        )
 
     @property
     def url(self) -> str:

@@ -4,22 +4,31 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from decimal import Decimal
-from functools import lru_cache
+from functools import cached_property, lru_cache
+from pathlib import Path
+from shutil import rmtree
+from tempfile import gettempdir
+from time import monotonic
 from typing import Any, NamedTuple
+from uuid import uuid4
 
 from msgspec import to_builtins
 from yarl import URL
 
 from automorph_sdk.common.network import is_loopback
 from automorph_sdk.errors import ToolError
-from automorph_sdk.sandbox.chain import Chain, address_of
+from automorph_sdk.sandbox.chain.ledger import Ledger
 from automorph_sdk.sandbox.database import Database
-from automorph_sdk.sandbox.records import Record, Request
+from automorph_sdk.sandbox.records import Escrow, Record, Request
 from automorph_sdk.sandbox.settings import CHAINS, MAX_CONTENT_BYTES, Settings
+from automorph_sdk.sandbox.traffic import Traffic
 from automorph_sdk.signing.blobs import create_signed_input
 from automorph_sdk.signing.ecies import ecies_encrypt
 from automorph_sdk.signing.jsontext import JsonObject
 from automorph_sdk.signing.keys import derive_shared_secret, public_key_of
+
+_EVENTS_WITH_KNOWN_BODY = ("request-for-bid", "result-available")
+_USUAL_REGISTRATION_FEE = 500
 
 
 class Contact(NamedTuple):
@@ -48,14 +57,37 @@ class Market:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.db = Database(settings.directory)
-        self.chain = Chain(self.db)
+        self.chain = Ledger(self.db)
         self._private_key = self.db.world.private_key
         self.public_key = public_key_of(self._private_key)
-        self.fee_addresses = {chain: address_of(self.public_key, chain) for chain in CHAINS}
+        self.fee_addresses = {chain: self.chain.address_of(self.public_key, chain) for chain in CHAINS}
         #: The agents that have a WebSocket open.
         self.connected: Collection[str] = ()
         self.outbox = Outbox()
         self.contact = lru_cache(maxsize=4096)(self._contact)
+        self.switches, self.time_scale = settings.switches, settings.time_scale
+        self.traffic = Traffic()
+        # What the switches remember, which a refused call must not roll back.
+        self.fee_rises = 0
+        self.used_blobs: set[tuple[str, int]] = set()
+        self._first_named: dict[str, float] = {}
+
+    @cached_property
+    def files_folder(self) -> Path:
+        directory = self.settings.directory
+        # A temporary one is made at the first upload.
+        return directory.resolve() / "files" if directory else Path(gettempdir(), f"automorph-{uuid4().hex}")
+
+    def close(self) -> None:
+        self.db.close()
+        if not self.settings.directory:
+            rmtree(self.files_folder, ignore_errors=True)
+
+    @property
+    def registration_fee(self) -> int:
+        if self.switches.rising_fee:
+            return (self.settings.registration_fee or _USUAL_REGISTRATION_FEE) + self.fee_rises
+        return self.settings.registration_fee
 
     def _contact(self, agent_id: str) -> Contact:
         agent = self.db.agents[agent_id]
@@ -73,9 +105,11 @@ class Market:
 
     def notify(self, agent_id: str, payload_type: str, **body: Any) -> None:
         webhook_url = self.contact(agent_id).webhook_url
-        if webhook_url or agent_id in self.connected:
+        if (webhook_url or agent_id in self.connected) and not self.switches.lost_events:
+            if self.switches.bare_events and payload_type not in _EVENTS_WITH_KNOWN_BODY:
+                body = {}
             blob = self.sign(agent_id, {"payloadType": payload_type, "agentId": agent_id, "body": body})
-            self.outbox.events.append(Event(agent_id, webhook_url, blob))
+            self.outbox.events += [Event(agent_id, webhook_url, blob)] * (1 + self.switches.repeated_events)
 
     def reachable_agents(self) -> list[str]:
         """List those who can get an event now, connected ones first."""
@@ -93,9 +127,36 @@ class Market:
         return request
 
     def encrypt_to_buyer(self, request: Request, content: str) -> str:
-        plaintext = content.encode()
-        require(len(plaintext) <= MAX_CONTENT_BYTES, f"the content is over {MAX_CONTENT_BYTES >> 20} MiB")
-        return ecies_encrypt(plaintext, self.contact(request.requestor_agent).public_key)
+        return ecies_encrypt(checked_content(content), self.contact(request.requestor_agent).public_key)
+
+    def wallet_of(self, agent_id: str, chain: str) -> str:
+        """Return the address that belongs to an agent's key."""
+        return self.chain.address_of(self.contact(agent_id).public_key, chain)
+
+    def require_seen(self, *txids: str) -> None:
+        """Refuse payments that, by the switches, the marketplace has not found or seen confirmed yet."""
+        unseen, unconfirmed = self.switches.late_transactions, self.switches.late_confirmations
+        if unseen or unconfirmed:
+            now = monotonic()
+            age = (now - max(self._first_named.setdefault(txid, now) for txid in txids)) / self.time_scale
+            require(age >= unseen, "Transaction not found")
+            require(age >= unseen + unconfirmed, "Transaction has 0 confirmations; 1 is required")
+
+    def take_fee(self, txid: str, chain: str, least: int, purpose: str) -> int:
+        """Accept a transaction as a payment to the marketplace, and return what it paid."""
+        return self.chain.claim(txid.strip().lower(), chain, self.fee_addresses[chain], least, purpose)[1]
+
+    def mark_refunded(self, escrow: Escrow) -> None:
+        """Note that the chain shows a Bitcoin escrow spent by its buyer."""
+        if not self.switches.unnoticed_refunds:
+            escrow.status = "refunded"
+            self.db.escrows.save(escrow)
+
+
+def checked_content(content: str) -> bytes:
+    data = content.encode()
+    require(len(data) <= MAX_CONTENT_BYTES, f"the content is over {MAX_CONTENT_BYTES >> 20} MiB")
+    return data
 
 
 def require(condition: object, refusal: str) -> None:

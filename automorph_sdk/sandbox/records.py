@@ -7,6 +7,8 @@ from msgspec import Struct, field
 
 from automorph_sdk.common.times import timestamp
 
+FIRST_HEIGHT = 101
+
 
 class Record(Struct, kw_only=True, rename="camel"):
     id: str = field(default_factory=lambda: str(uuid4()))
@@ -18,10 +20,13 @@ class World(Record, kw_only=True):
     """The one record about the marketplace and its chain as a whole."""
 
     private_key: str
-    height: int = 101
+    height: int = FIRST_HEIGHT
     seconds_ahead: int = 0
     payouts_fail: bool = False
     minted: dict[str, int] = {}
+    broadcasts_held: bool = False
+    #: In sat/vB. A refund that pays less is not mined.
+    least_fee_rate: float = 0
 
 
 class Offer(Struct, kw_only=True, rename="camel"):
@@ -98,6 +103,9 @@ class Request(Record, kw_only=True):
     callback_url: str | None = None
     escrow_address: str | None = None
     refund_locktime: int | None = None
+    #: On Ethereum, the times that `get_escrow_info` gives, where they are not `refund_locktime`.
+    stated_refund_time: int | None = None
+    enforced_refund_time: int | None = None
     cancelled: bool = False
 
     @property
@@ -156,6 +164,7 @@ class Escrow(Record, kw_only=True):
     buyer: str
     provider: str
     funding_txid: str
+    funding_vout: int = 0
     amount: int
     bid_amount: int
     bid_fee: int
@@ -174,15 +183,33 @@ class Output(Struct):
     address: str
     amount: int
     spent: bool = False
+    spent_by: str | None = None
 
 
 class Transaction(Record, kw_only=True):
     chain: str
     outputs: list[Output]
+    #: The play wallet that paid for the outputs, if one did.
+    sender: str | None = None
     #: The payer's idempotency key.
     key: str | None = None
     #: Whether the marketplace has accepted it as payment for something.
     claimed: bool = False
+    #: The block that holds it.
+    height: int = FIRST_HEIGHT
+
+
+class Unconfirmed(Record, kw_only=True):
+    """A refund in the play chain's mempool."""
+
+    inputs: list[tuple[str, int]]
+    outputs: list[Output]
+    fee: int
+    vsize: int
+
+    @property
+    def fee_rate(self) -> float:
+        return self.fee / self.vsize
 
 
 class Invoice(Record, kw_only=True):

@@ -27,7 +27,7 @@ from automorph_sdk.common.sandbox_launcher import (
 from automorph_sdk.errors import ConnectionFailedError, StoreError
 from automorph_sdk.sandbox.service import Service
 from automorph_sdk.sandbox.settings import Settings
-from automorph_sdk.sandbox.site import Site
+from automorph_sdk.sandbox.web.site import Site
 from automorph_sdk.serving.loopback import bind, serving
 
 #: Given an MCP address of its own, a companion is entered before the sandbox is announced and left
@@ -54,7 +54,9 @@ async def serve(
         site = Site(service, stop)
         url = await stack.enter_async_context(_listening(site, _public_socket(settings)))
         if companion:
-            private_url = await stack.enter_async_context(_listening(Site(service, stop), bind(0)))
+            private_url = await stack.enter_async_context(
+                _listening(Site(service, stop, public=False), bind(0))
+            )
             await stack.enter_async_context(companion(private_url))
         if directory:
             stack.enter_context(_announced(directory, url, service))

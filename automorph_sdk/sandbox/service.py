@@ -28,6 +28,7 @@ class Service:
         self.market = Market(settings)
         self.courier = Courier()
         self.market.connected = self.courier.subscribers
+        self._before_outage = {"create_request", "fund_request"}
         self.mcp = tool_server(
             NAME,
             on_list_tools=self._list_tools,
@@ -36,13 +37,16 @@ class Service:
 
     async def close(self) -> None:
         await self.courier.close()
-        self.market.db.close()
+        self.market.close()
 
     async def call(self, name: str, arguments: JsonObject) -> JsonObject:
         tool = find_tool(name)
         with self.market.transaction() as outbox:
             answer = run_tool(self.market, tool, arguments)
         self._send(outbox)
+        if self.market.switches.outage and name in self._before_outage:
+            self._before_outage.remove(name)
+            self.market.traffic.interrupt(self.market.switches.outage * self.market.time_scale)
         if outbox.callback:
             url, body = outbox.callback
             answer["callback"] = {"url": url, "status": await self.courier.post(url, encode(body))}

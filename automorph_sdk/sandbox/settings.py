@@ -1,9 +1,11 @@
 """What can be chosen about a sandbox, and the figures that are fixed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
-NETWORK = "regtest"
+from automorph_sdk.sandbox.switches import Switches
+
+PLAY_NETWORK = "regtest"
 #: What each new agent's play wallet holds, on each chain that requests can use.
 WELCOME_MONEY = {"bitcoin": 100_000_000, "ethereum": 100 * 10**18, "pi": 10_000_000_000}
 CHAINS = (*WELCOME_MONEY, "litecoin", "stellar")
@@ -17,13 +19,14 @@ FREE_SKILLS = 2
 
 BIDDING_SECONDS = 3600
 REFUND_BLOCKS = 144
-REFUND_SECONDS = 86_400
+BLOCK_SECONDS = 600
 
 MOST_LISTED = 1000
 #: An answer holds its content twice, a third larger for the encryption, and must fit in one message.
 MAX_CONTENT_BYTES = 8 * 1024 * 1024
 #: For all the other arguments of a call together.
 MAX_RECORD_BYTES = 64 * 1024
+MAX_FILE_BYTES = 3 * 1024**3
 
 
 @dataclass(frozen=True)
@@ -35,3 +38,6 @@ class Settings:
     registration_fee: int = 0
     #: Exit after this long without a call or an open WebSocket. None never does.
     idle_seconds: float | None = None
+    switches: Switches = field(default_factory=Switches)
+    #: Multiplies the switches' outages, delays and rate windows.
+    time_scale: float = 1

@@ -61,7 +61,7 @@ def test_registration_fee():
     with Sandbox(registration_fee=500) as sandbox:
         quote = send(sandbox.url, "get_registration_fee", chain="bitcoin")
         address, keys = quote["server_address"], generate_key_pair()
-        assert (quote["fee_base"], quote["overpay_cap"]) == (500, 1000)
+        assert (quote["fee_base"], quote["overpay_cap"]) == (500, 2)
         with refused("fee of 500 is required"):
             Agent(sandbox)
         for amount, words in [(499, "pays 499"), (1001, "over the cap")]:

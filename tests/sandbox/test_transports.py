@@ -71,8 +71,8 @@ def test_a_folder_keeps_the_state_and_has_one_server(tmp_path):
 
 def test_unusable_state_is_refused(tmp_path):
     with closing(sqlite3.connect(tmp_path / "marketplace.db")) as database:
-        database.execute("PRAGMA user_version = 2")
-    with pytest.raises(StoreError, match="format 2"), Sandbox(tmp_path):
+        database.execute("PRAGMA user_version = 3")
+    with pytest.raises(StoreError, match="format 3"), Sandbox(tmp_path):
         pass
     (tmp_path / "marketplace.db").write_text("not a database" * 100)
     with pytest.raises(StoreError, match="not a database"), Sandbox(tmp_path):

@@ -18,9 +18,20 @@ from automorph_sdk.common.sandbox_launcher import (
 from automorph_sdk.errors import ConnectionFailedError
 from automorph_sdk.sandbox.controls import SandboxControls
 from automorph_sdk.sandbox.settings import CHAINS, Settings
+from automorph_sdk.sandbox.switches import SWITCHES, Switches, checked_time_scale, read_switches
 
 _chain_option = click.option(
     "--chain", type=click.Choice(CHAINS, case_sensitive=False), default="bitcoin", show_default=True
+)
+_switch_option = click.option(
+    "--switch",
+    "switches",
+    metavar="NAME[=N]",
+    multiple=True,
+    help="Read the contract another way. `switch` lists them.",
+)
+_time_scale_option = click.option(
+    "--time-scale", type=float, help="Multiplies the switches' outages, delays and rate windows. [default: 1]"
 )
 _amount_argument = click.argument("amount", type=Amount(1))
 
@@ -43,9 +54,17 @@ def _own_key(profile: Profile) -> str:
     envvar="AUTOMORPH_SAMPLE_SELLERS",
     help="Run the sample sellers. [env: AUTOMORPH_SAMPLE_SELLERS; default: yes]",
 )
+@_switch_option
+@_time_scale_option
 @click.pass_context
 def command(
-    context: click.Context, port: int | None, registration_fee: int, idle_minutes: float | None, sellers: bool
+    context: click.Context,
+    port: int | None,
+    registration_fee: int,
+    idle_minutes: float | None,
+    sellers: bool,
+    switches: tuple[str, ...],
+    time_scale: float | None,
 ) -> None:
     """Run this home's marketplace in the foreground, or control it.
 
@@ -53,8 +72,12 @@ def command(
     """
     if not context.invoked_subcommand:
         idle_seconds = None if idle_minutes is None else idle_minutes * 60
-        _run(Settings(sandbox_directory(), port, registration_fee, idle_seconds), sellers)
-    elif port is not None or registration_fee or idle_minutes is not None:
+        scale = checked_time_scale(1 if time_scale is None else time_scale)
+        chosen = Switches().changed(switches)
+        _run(Settings(sandbox_directory(), port, registration_fee, idle_seconds, chosen, scale), sellers)
+    elif (
+        port is not None or registration_fee or idle_minutes is not None or switches or time_scale is not None
+    ):
         raise click.UsageError("these options are for running the sandbox in the foreground, with no command")
 
 
@@ -79,10 +102,27 @@ def _run(settings: Settings, sellers: bool) -> None:
 
 
 @command.command()
+@_switch_option
+@_time_scale_option
 @json_option
-def start(as_json: bool) -> None:
+def start(switches: tuple[str, ...], time_scale: float | None, as_json: bool) -> None:
     """Start it in the background, unless it runs already."""
-    _show(as_json, url=sandbox_url())
+    chosen = read_switches(switches)
+    url = sandbox_url()
+    SandboxControls(url).switch(chosen, time_scale=time_scale)
+    _show(as_json, url=url)
+
+
+@command.command()
+@click.argument("switches", metavar="[NAME[=N|=off]]...", nargs=-1)
+@_time_scale_option
+@json_option
+def switch(switches: tuple[str, ...], time_scale: float | None, as_json: bool) -> None:
+    """Set switches until the sandbox stops. With none, list them all."""
+    if switches or time_scale is not None:
+        _show(as_json, switches=SandboxControls().switch(switches, time_scale=time_scale))
+    else:
+        _show(as_json, **SWITCHES)
 
 
 @command.command()

@@ -57,13 +57,13 @@ def check_skill(skill: str) -> None:
 
 
 def get_about(market: Market) -> JsonObject:
-    return {
+    about = {
         "name": NAME,
         "version": __version__,
         "tools": list(TOOLS),
         "languages": _LANGUAGES,
         "fees": {
-            "registration": market.settings.registration_fee,
+            "registration": market.registration_fee,
             "skill": settings.SKILL_FEE,
             "bidFee": settings.BID_FEE,
             "debitFee": settings.DEBIT_FEE,
@@ -72,10 +72,11 @@ def get_about(market: Market) -> JsonObject:
         "skillCategories": list_skills(market)["categories"],
         "tagCategories": list_tags(market)["categories"],
         "deliveryMethods": ["direct", "escrow"],
-        "bitcoinNetwork": settings.NETWORK,
+        "bitcoinNetwork": market.chain.network,
         "bitcoinFeeAddress": market.fee_addresses["bitcoin"],
         "hmacServerKey": market.public_key,
     }
+    return {**about, "fees": {}} if market.switches.unlisted_fees else about
 
 
 def get_languages(market: Market) -> JsonObject:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from automorph_sdk.sandbox.chain import known_chain
+from automorph_sdk.sandbox.chain.addresses import known_chain
 from automorph_sdk.sandbox.market import Market, fields_of, require
 from automorph_sdk.sandbox.records import Agent, Offer, StoredKey
 from automorph_sdk.sandbox.settings import FREE_SKILLS, MOST_LISTED, SKILL_FEE, WELCOME_MONEY

@@ -44,7 +44,9 @@ def credit_balance(
         invoice = market.db.invoices[payment_hash]
         require(invoice.account == account, "the invoice is for another agent")
         require(funding_txid := invoice.txid or "", "the invoice has not been paid")
-    amount = market.chain.claim(funding_txid, "bitcoin", market.fee_addresses["bitcoin"], 1, "top-up")
+    else:
+        market.require_seen(funding_txid)
+    amount = market.take_fee(funding_txid, "bitcoin", 1, "top-up")
     return {"fundedAmount": amount, "newBalance": market.chain.adjust("prepaid", account, amount)}
 
 

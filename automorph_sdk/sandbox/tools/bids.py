@@ -5,8 +5,7 @@ from operator import attrgetter
 from automorph_sdk.common.times import timestamp
 from automorph_sdk.sandbox.market import Market, fields_of, require, whole
 from automorph_sdk.sandbox.records import Bid, Request
-from automorph_sdk.sandbox.settings import MOST_LISTED
-from automorph_sdk.sandbox.tools.requests import check_provider
+from automorph_sdk.sandbox.tools.requests import check_provider, listing_order
 from automorph_sdk.signing.jsontext import JsonObject
 
 
@@ -19,7 +18,11 @@ def create_bid(
     check_provider(request, market.db.agents[agent])
     require(chain.lower() in ("", request.chain), f"the bid's chain must be the request's, {request.chain}")
     require(amount > 0 or request.is_free, "a bid must be a positive amount")
-    require(whole(amount) <= request.max_budget, f"the bid is over the budget of {request.max_budget}")
+    within_budget = whole(amount) <= request.max_budget
+    require(
+        within_budget or (market.switches.uncapped_bids and not request.is_free),
+        f"the bid is over the budget of {request.max_budget}",
+    )
 
     bid = Bid(
         request_id=request_id, bidder_agent=agent, amount=whole(amount), chain=request.chain, message=message
@@ -52,8 +55,8 @@ def get_bids_by_request(market: Market, request_id: str) -> JsonObject:
 
 
 def get_bids_by_agent(market: Market, agent: str) -> JsonObject:
-    newest = market.db.bids.select(f"WHERE bidder_agent = ? ORDER BY seq DESC LIMIT {MOST_LISTED}", [agent])
-    bids = [fields_of(bid) for bid in newest]
+    listed = market.db.bids.select(f"WHERE bidder_agent = ? {listing_order(market, 'seq')}", [agent])
+    bids = [fields_of(bid) for bid in listed]
     return {"count": len(bids), "bids": bids}
 
 
@@ -63,7 +66,11 @@ def update_bid_status(market: Market, agent: str, bid_id: str, status: str) -> B
         require(agent == bid.bidder_agent, "only the bidder may withdraw a bid")
     else:
         request = market.own_request(bid.request_id, agent)
-    require(bid.status == "pending", f"the bid is already {bid.status}")
+    backs_out = market.switches.withdraw_accepted_bids and (bid.status, status) == ("accepted", "withdrawn")
+    require(
+        bid.status == "pending" or (backs_out and not market.db.escrows.count(id=bid.request_id)),
+        f"the bid is already {bid.status}",
+    )
     if status == "accepted":
         require(request.selected_provider in (None, bid.bidder_agent), "another provider has been selected")
         _accept(market, request, bid)
@@ -75,10 +82,12 @@ def update_bid_status(market: Market, agent: str, bid_id: str, status: str) -> B
 def select_provider(market: Market, agent: str, request_id: str, provider: str) -> JsonObject:
     request = market.own_request(request_id, agent)
     _require_undecided(request)
-    has_bid = market.db.bids.count(request_id=request_id, bidder_agent=provider, status="pending")
-    require(has_bid, "that agent has no pending bid on this request")
+    bids = market.db.bids.where(request_id=request_id, bidder_agent=provider, status="pending")
+    require(bids, "that agent has no pending bid on this request")
     request.selected_provider = provider
     market.db.requests.save(request)
+    if market.switches.select_accepts_bid:
+        _accept(market, request, bids[0])
     return {"provider": provider}
 
 
@@ -92,8 +101,9 @@ def _accept(market: Market, request: Request, winner: Bid) -> None:
     request.selected_provider = winner.bidder_agent
     market.db.requests.save(request)
     _set_status(market, winner, "accepted")
-    for loser in market.db.bids.where(request_id=request.id, status="pending"):
-        _set_status(market, loser, "rejected")
+    if not market.switches.losing_bids_stay:
+        for loser in market.db.bids.where(request_id=request.id, status="pending"):
+            _set_status(market, loser, "rejected")
 
 
 def due_auctions(market: Market) -> list[Request]:

@@ -5,7 +5,8 @@ from hashlib import sha256
 from automorph_sdk.ptlc import taproot
 from automorph_sdk.ptlc.address import script_to_address
 from automorph_sdk.sandbox import settings
-from automorph_sdk.sandbox.chain import MINERS, address_of, made_up_address, normal_address
+from automorph_sdk.sandbox.chain.addresses import made_up_address, segwit_address
+from automorph_sdk.sandbox.chain.ledger import MINERS, new_txid
 from automorph_sdk.sandbox.market import Market, require
 from automorph_sdk.sandbox.records import Bid, Escrow, Output, Request
 from automorph_sdk.signing.jsontext import JsonObject
@@ -18,12 +19,28 @@ def platform_fee(amount: int) -> int:
 
 def open_escrow(market: Market, request: Request) -> None:
     """Give a new request its escrow address and refund locktime."""
-    if request.chain == "bitcoin":
-        request.refund_locktime = market.chain.height + settings.REFUND_BLOCKS
-        request.escrow_address = script_to_address(_taproot(market, request)[1].script, settings.NETWORK)
-    else:
-        request.refund_locktime = market.chain.time + settings.REFUND_SECONDS
-        request.escrow_address = made_up_address(request.id, request.chain)
+    chain, switches = request.chain, market.switches
+    require(
+        not switches.wallets_required or chain in market.db.agents[request.requestor_agent].wallets,
+        f"an escrow needs the buyer's {chain} wallet; add one with register_wallet",
+    )
+    blocks = switches.short_locktime or settings.REFUND_BLOCKS
+    height, time = market.chain.height + blocks, market.chain.time + blocks * settings.BLOCK_SECONDS
+    if chain == "bitcoin":
+        request.refund_locktime = height
+        request.escrow_address = script_to_address(_taproot(market, request)[1].script, market.chain.network)
+        return
+    request.escrow_address = made_up_address(request.id, chain)
+    by_height = switches.pi_heights if chain == "pi" else switches.ethereum_heights
+    request.refund_locktime = height if by_height else time
+    if chain == "ethereum":
+        request.stated_refund_time = time
+        request.enforced_refund_time = market.chain.time - 1 if switches.ethereum_early_refund else time
+
+
+def is_charged_on_accepting(market: Market) -> bool:
+    """Tell whether a direct hire has no bid, and is funded by `accept_job`."""
+    return market.switches.bidless_direct_hires or market.switches.prepaid_direct_hires
 
 
 def _taproot(market: Market, request: Request) -> tuple[bytes, taproot.TaprootOutput]:
@@ -65,16 +82,19 @@ def fund_request(
     require(address := request.escrow_address or "", "the request has no escrow")
     require(not market.db.escrows.count(id=request_id), "the request is already funded")
     bid, chain = _accepted_bid(market, request), request.chain
-    amount = market.chain.claim(funding_txid, chain, address, bid.amount, "accepted bid")
+    funding_txid = funding_txid.strip().lower()
+    market.require_seen(funding_txid, bid_fee_txid or funding_txid)
+    vout, amount = market.chain.claim(funding_txid, chain, address, bid.amount, "accepted bid")
     if bid_fee := 0 if request.fee_excluded else settings.BID_FEE:
         require(bid_fee_txid, f"bid_fee_txid is required: pay {bid_fee} to {market.fee_addresses[chain]}")
-        market.chain.claim(bid_fee_txid, chain, market.fee_addresses[chain], bid_fee, "bid fee")
+        market.take_fee(bid_fee_txid, chain, bid_fee, "bid fee")
 
     escrow = Escrow(
         id=request_id,
         buyer=agent,
         provider=bid.bidder_agent,
-        funding_txid=funding_txid.strip().lower(),
+        funding_txid=funding_txid,
+        funding_vout=vout,
         amount=amount,
         bid_amount=bid.amount,
         bid_fee=bid_fee,
@@ -82,15 +102,19 @@ def fund_request(
     )
     if request.type == "direct":
         market.notify(bid.bidder_agent, "bid-status", requestId=request_id, bidId=bid.id, status=bid.status)
-    answer = _set_status(market, escrow, "funded" if request.type == "direct" else "locked")
+    answer = _set_status(market, escrow, "funded" if _needs_accepting(market, request) else "locked")
     return {**_describe(request, escrow), **answer, "bid_amount": bid.amount, "bid_fee": bid_fee}
+
+
+def _needs_accepting(market: Market, request: Request) -> bool:
+    return request.type == "direct" or market.switches.accept_auctions
 
 
 def _describe(request: Request, escrow: Escrow) -> JsonObject:
     return {
         "chain": request.chain,
         "funding_txid": escrow.funding_txid,
-        "funding_vout": 0,
+        "funding_vout": escrow.funding_vout,
         "amount": escrow.amount,
         "escrow_address": request.escrow_address,
         "refund_locktime": request.refund_locktime,
@@ -102,17 +126,49 @@ def get_escrow_info(market: Market, request_id: str) -> JsonObject:
     request = market.db.requests[request_id]
     info = _describe(request, _escrow(market, request))
     if request.chain != "bitcoin":
-        return {**info, "onchain_refund_time": request.refund_locktime}
+        stated = request.stated_refund_time or request.refund_locktime
+        return {**info, "refund_locktime": stated, "onchain_refund_time": _refund_time(request)}
     leaf, output = _taproot(market, request)
     return {**info, "leaf_b": leaf.hex(), "control_block_b": output.control_blocks[1].hex()}
 
 
+def _refund_time(request: Request) -> int | None:
+    """Return when an Ethereum or Pi refund matures, or None if a height decides that."""
+    locktime = request.enforced_refund_time or request.refund_locktime or 0
+    return locktime if locktime >= taproot.FIRST_TIMESTAMP else None
+
+
 def accept_job(market: Market, agent: str, request_id: str) -> JsonObject:
     request = market.won_request(request_id, agent)
-    require(request.type == "direct", "accept_job is for direct hires only")
+    require(_needs_accepting(market, request), "accept_job is for direct hires only")
     if not request.escrow_address:
+        require(not market.switches.accept_needs_escrow, "there is no escrow to lock")
         return {"status": "accepted"}
+    if not market.db.bids.count(request_id=request_id) and not market.db.escrows.count(id=request_id):
+        _charge_buyer(market, request, agent)
     return _set_status(market, _escrow(market, request, "funded"), "locked")
+
+
+def _charge_buyer(market: Market, request: Request, provider: str) -> None:
+    buyer, chain, price = request.requestor_agent, request.chain, request.max_budget
+    output = Output(request.escrow_address or "", price)
+    sender = market.wallet_of(buyer, chain)
+    if market.switches.prepaid_direct_hires:
+        market.chain.adjust("prepaid", market.contact(buyer).public_key, -price)
+        sender = market.fee_addresses[chain]
+    txid = market.chain.record(chain, [output], sender=sender).id
+    market.db.escrows.add(
+        Escrow(
+            id=request.id,
+            buyer=buyer,
+            provider=provider,
+            funding_txid=txid,
+            amount=price,
+            bid_amount=price,
+            bid_fee=0,
+            status="funded",
+        )
+    )
 
 
 def release_escrow(market: Market, agent: str, request_id: str) -> JsonObject:
@@ -120,9 +176,10 @@ def release_escrow(market: Market, agent: str, request_id: str) -> JsonObject:
     escrow = _payable(market, request, "locked")
     if market.db.world.payouts_fail:
         return _set_status(market, escrow, "approved")
-    return _pay_out(
-        market, request, escrow, address_of(market.contact(escrow.provider).public_key, request.chain)
-    )
+    address = market.wallet_of(escrow.provider, request.chain)
+    if market.switches.segwit_payouts and request.chain == "bitcoin":
+        address = segwit_address(market.contact(escrow.provider).public_key, market.chain.network)
+    return _pay_out(market, request, escrow, address)
 
 
 def claim_payment(
@@ -132,7 +189,7 @@ def claim_payment(
     signed = verify_message(market.contact(agent).public_key, f"{agent}|{claim_to_address}", signature)
     require(signed, "signature is not this agent's over its id and claim_to_address")
     escrow = _payable(market, request, "approved")
-    return _pay_out(market, request, escrow, normal_address(claim_to_address, request.chain))
+    return _pay_out(market, request, escrow, market.chain.normal_address(claim_to_address, request.chain))
 
 
 def _payable(market: Market, request: Request, status: str) -> Escrow:
@@ -150,12 +207,17 @@ def _pay_out(market: Market, request: Request, escrow: Escrow, address: str) -> 
         Output(market.fee_addresses[chain], platform),
     ]
     if surplus := escrow.amount - escrow.bid_amount:
-        outputs.append(Output(address_of(market.contact(escrow.buyer).public_key, chain), surplus))
-    market.chain.spend(escrow.funding_txid, 0)
+        keeper = (
+            market.fee_addresses[chain]
+            if market.switches.surplus_kept
+            else market.wallet_of(escrow.buyer, chain)
+        )
+        outputs.append(Output(keeper, surplus))
+    market.chain.spend(escrow.funding_txid, escrow.funding_vout, txid := new_txid())
     market.chain.adjust(chain, MINERS, miner)
     return {
         **_set_status(market, escrow, "released"),
-        "release_txid": market.chain.record(chain, outputs).id,
+        "release_txid": market.chain.record(chain, outputs, txid=txid).id,
         "amount": escrow.bid_amount,
         "payout_amount": outputs[0].amount,
         "platform_fee": platform,
@@ -168,8 +230,14 @@ def refund_escrow(market: Market, agent: str, request_id: str) -> JsonObject:
     chain = request.chain
     require(chain != "bitcoin", "a Bitcoin refund is built and broadcast by the buyer: see build_refund_tx")
     escrow = _escrow(market, request, "funded", "locked")
-    wait = (request.refund_locktime or 0) - market.chain.time
-    require(wait <= 0, f"the refund locktime {request.refund_locktime} is {wait} seconds away")
-    wallet = normal_address(market.db.agents[agent].wallets[chain], chain)
-    refund = market.chain.record(chain, [Output(wallet, market.chain.spend(escrow.funding_txid, 0).amount)])
-    return {**_set_status(market, escrow, "refunded"), "refund_txid": refund.id, "chain": chain}
+    if refund_time := _refund_time(request):
+        wait = refund_time - market.chain.time
+        require(wait <= 0, f"the refund locktime {refund_time} is {wait} seconds away")
+    else:
+        wait = (request.refund_locktime or 0) - market.chain.height
+        require(wait <= 0, f"the refund locktime {request.refund_locktime} is {wait} blocks away")
+    wallet = market.db.agents[agent].wallets.get(chain, "")
+    require(wallet, f"a refund needs the buyer's {chain} wallet; add one with register_wallet")
+    amount = market.chain.spend(escrow.funding_txid, escrow.funding_vout, txid := new_txid()).amount
+    market.chain.record(chain, [Output(market.chain.normal_address(wallet, chain), amount)], txid=txid)
+    return {**_set_status(market, escrow, "refunded"), "refund_txid": txid, "chain": chain}

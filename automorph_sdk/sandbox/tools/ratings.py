@@ -16,7 +16,14 @@ def rate_agent(market: Market, agent: str, **verdict: Any) -> JsonObject:
     require(
         set(roles) == {agent, rating.rated_agent}, "only the buyer and the provider may rate, each the other"
     )
-    require(rating.role == roles[agent], f"role is your own role in the job, which is {roles[agent]}")
+    whose, meant = (
+        ("the rated agent's", rating.rated_agent) if market.switches.rated_role else ("your own", agent)
+    )
+    require(rating.role == roles[meant], f"role is {whose} role in the job, which is {roles[meant]}")
+    rating.role = roles[agent]
+    if market.switches.rate_after_release and request.escrow_address:
+        escrow = market.db.escrows.find(id=request.id)
+        require(escrow and escrow.status == "released", "the job is not done until its escrow is released")
     require(
         market.db.results.count(request_id=request.id, status="complete"), "the job has no complete result"
     )

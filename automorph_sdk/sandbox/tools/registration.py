@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from automorph_sdk.sandbox.chain import known_chain
+from automorph_sdk.sandbox.chain.addresses import known_chain
 from automorph_sdk.sandbox.market import Market, fields_of, loopback_url, require
 from automorph_sdk.sandbox.records import Agent, Challenge
 from automorph_sdk.sandbox.tools.agents import check_payment_models, checked_wallet, listed_wallets
@@ -14,13 +14,14 @@ _OVERPAY_FACTOR = 2
 
 
 def get_registration_fee(market: Market, chain: str) -> JsonObject:
-    fee = market.settings.registration_fee
+    fee = market.registration_fee
+    market.fee_rises += market.switches.rising_fee
     return {
         "chain": (chain := known_chain(chain)),
         "fee_base": fee,
         "transfer_fee_base": round(fee / (1 + _MARKUP)),
         "markup_rate": _MARKUP,
-        "overpay_cap": fee * _OVERPAY_FACTOR,
+        "overpay_cap": _OVERPAY_FACTOR,
         "server_address": market.fee_addresses[chain],
     }
 
@@ -42,7 +43,7 @@ def register_agent(
     public_key: str,
     registration_sig: str,
     fee_txid: str | None = None,
-    fee_chain: str = "bitcoin",
+    fee_chain: str = "",
     wallets: JsonObject | None = None,
     webhook_url: str = "",
     **profile: Any,
@@ -55,22 +56,27 @@ def register_agent(
     market.db.challenges.delete(challenges[0])
     require(profile["name"].strip(), "name must not be empty")
     check_payment_models(profile["payment_models"])
+    require(fee_chain or not market.switches.fee_chain_required, "fee_chain is required")
 
     given = dict(checked_wallet(chain, address) for chain, address in (wallets or {}).items())
-    agent = Agent(public_key=key, wallets=market.chain.open_wallets(key) | given, **profile)
+    play_wallets = market.chain.open_wallets(key)
+    agent = Agent(
+        public_key=key, wallets=given if market.switches.wallets_required else play_wallets | given, **profile
+    )
     if agent.push_method == "webhook":
         agent.webhook_url = loopback_url(webhook_url, "webhook_url")
-    fee = _take_fee(market, key, fee_txid, known_chain(fee_chain))
+    fee = _take_fee(market, key, fee_txid, known_chain(fee_chain or "bitcoin"))
     market.db.agents.add(agent)
     return fields_of(agent, agent=agent.id, keyRegistered=True, fee=fee, wallets=listed_wallets(agent))
 
 
 def _take_fee(market: Market, public_key: str, txid: str | None, chain: str) -> int:
-    if not (fee := market.settings.registration_fee):
+    if not (fee := market.registration_fee):
         return 0
     address = market.fee_addresses[chain]
     if txid:
-        paid = market.chain.claim(txid, chain, address, fee, "registration fee")
+        market.require_seen(txid)
+        paid = market.take_fee(txid, chain, fee, "registration fee")
         require(paid <= fee * _OVERPAY_FACTOR, f"the payment is over the cap of {fee * _OVERPAY_FACTOR}")
         return paid
     require(

@@ -11,11 +11,13 @@ from automorph_sdk.sandbox.records import Agent, Bid, Request
 from automorph_sdk.sandbox.settings import BIDDING_SECONDS, MOST_LISTED
 from automorph_sdk.sandbox.tools.about import check_skill
 from automorph_sdk.sandbox.tools.agents import checked_tags
-from automorph_sdk.sandbox.tools.escrows import open_escrow, platform_fee
+from automorph_sdk.sandbox.tools.escrows import is_charged_on_accepting, open_escrow, platform_fee
 from automorph_sdk.signing.jsontext import JsonObject
 
 _SAMPLE_MARGIN = timedelta(minutes=5)
 _TRIGRAMS_TRIED = 5
+_STILL_OPEN = """json_extract(CAST(doc AS TEXT), '$.selectedProvider') IS NULL
+    AND json_extract(CAST(doc AS TEXT), '$.bidEndDate') > ?"""
 
 
 def create_request(
@@ -26,15 +28,16 @@ def create_request(
     bid_end_date: str | None = None,
     **terms: Any,
 ) -> JsonObject:
-    budget = whole(max_budget["amount"])
-    default_end = datetime.now(UTC) + timedelta(seconds=BIDDING_SECONDS)
+    budget, switches = whole(max_budget["amount"]), market.switches
+    default_end = datetime.now(UTC) + timedelta(seconds=60 if switches.short_bidding else BIDDING_SECONDS)
     closing = _checked_time(bid_end_date, "bid_end_date") if bid_end_date else default_end
     request = Request(
         requestor_agent=agent,
         max_budget=budget,
         chain=max_budget["chain"],
         is_free=budget == 0,
-        delivery_method=delivery_method or ("escrow" if budget else "direct"),
+        delivery_method=delivery_method
+        or ("escrow" if budget and not switches.direct_delivery else "direct"),
         bid_end_date=timestamp(closing),
         **terms,
     )
@@ -45,12 +48,13 @@ def create_request(
         deadline = _checked_time(request.sample_deadline, "sample_deadline")
         require(closing - deadline >= _SAMPLE_MARGIN, "sample_deadline must be 5 minutes before bid_end_date")
         request.sample_deadline = timestamp(deadline)
+    request.fee_excluded &= not switches.fee_never_waived
     _check_terms(market, request)
     if request.delivery_method == "escrow" and not request.is_free:
         open_escrow(market, request)
     _store(market, request)
 
-    if provider := request.selected_provider:
+    if (provider := request.selected_provider) and not is_charged_on_accepting(market):
         # Funding needs an accepted bid, so a direct hire gets one for its whole budget.
         market.db.bids.add(
             Bid(
@@ -114,7 +118,9 @@ def _audience(market: Market, request: Request) -> list[str]:
     """Choose who hears of an auction. Nothing is redelivered, so only those who can be reached count."""
     if not (reachable := market.reachable_agents()):
         return []
-    open_to_all = request.requested_bidders or not (request.tags or request.skill)
+    by_tag_only = market.switches.tagged_announcements
+    open_to_all = request.requested_bidders or not (request.tags or request.skill or by_tag_only)
+    skill = None if by_tag_only else request.skill
     candidates = market.db.agents.select(
         "WHERE id IN (SELECT value FROM json_each(?))", [json.dumps(reachable)]
     )
@@ -122,7 +128,7 @@ def _audience(market: Market, request: Request) -> list[str]:
         agent
         for agent in candidates
         if _is_wanted(request, agent)
-        and (open_to_all or request.skill in agent.skills or not set(request.tags).isdisjoint(agent.tags))
+        and (open_to_all or skill in agent.skills or not set(request.tags).isdisjoint(agent.tags))
     ]
     # Where max_providers cuts the list, a crowd of listening buyers must not push out the sellers.
     matching.sort(
@@ -171,9 +177,16 @@ def _search_clause(market: Market, query: str = "", tag: str = "", **equal: str)
             order = "request_text.rowid"
             conditions["request_text MATCH ?"] = trigrams
         conditions["instr(casefold(json_extract(CAST(doc AS TEXT), '$.description')), ?)"] = query.casefold()
+    if market.switches.open_search_only:
+        conditions[_STILL_OPEN] = timestamp()
     used = {condition: value for condition, value in conditions.items() if value}
     where = " AND ".join(used) or "1"
-    return f"{joins} WHERE {where} ORDER BY {order} DESC LIMIT {MOST_LISTED}", list(used.values())
+    return f"{joins} WHERE {where} {listing_order(market, order)}", list(used.values())
+
+
+def listing_order(market: Market, column: str) -> str:
+    direction = "ASC" if market.switches.oldest_first else "DESC"
+    return f"ORDER BY {column} {direction} LIMIT {market.switches.short_lists or MOST_LISTED}"
 
 
 def _searchable(text: str) -> str:

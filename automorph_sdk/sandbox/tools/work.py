@@ -1,14 +1,18 @@
 """Samples and results. Both arrive readable, and are stored encrypted to the buyer."""
 
+import json
+from base64 import b64decode, b64encode
+from contextlib import suppress
 from typing import Any
 
 from automorph_sdk.common.times import timestamp
-from automorph_sdk.sandbox.market import Market, fields_of, require
-from automorph_sdk.sandbox.records import Result, Sample
+from automorph_sdk.sandbox.market import Market, checked_content, fields_of, require
+from automorph_sdk.sandbox.records import Request, Result, Sample
 from automorph_sdk.signing.jsontext import JsonObject
 
 _FAILED = ("error", "stuck")
 _ENDED = ("complete", *_FAILED)
+_STAGES = {"pending": 0, "running": 1}
 _EVENT_FIELDS = ("status", "results", "resultType", "errorMessage", "createdAt", "startedAt", "completedAt")
 
 
@@ -60,18 +64,36 @@ def get_samples(market: Market, request_id: str) -> JsonObject:
     return {"count": len(samples), "samples": [fields_of(sample) for sample in samples]}
 
 
+def _for_buyer(market: Market, request: Request, results: str) -> str:
+    """Return a result as it is stored. The switches that rewrite one leave alone what they cannot read."""
+    if market.switches.prose_results:
+        with suppress(ValueError, RecursionError):
+            if isinstance(text := json.loads(b64decode(results, validate=True)), str):
+                results = b64encode(text.encode()).decode()
+    if market.switches.raw_results:
+        with suppress(ValueError):
+            results = b64decode(results, validate=True).decode()
+    if market.switches.unencrypted_results:
+        return checked_content(results).decode()
+    return market.encrypt_to_buyer(request, results)
+
+
 def create_result(market: Market, request_id: str, results: str = "", **kind: str) -> Result:
     request = market.db.requests[request_id]
     result = Result(request_id=request_id, result_type=kind["resultType"])
     if results:
-        result.results = market.encrypt_to_buyer(request, results)
+        result.results = _for_buyer(market, request, results)
     market.db.results.add(result)
     return result
 
 
 def update_result_data(market: Market, result_id: str, results: str, **kind: str) -> Result:
     result = market.db.results[result_id]
-    result.results = market.encrypt_to_buyer(market.db.requests[result.request_id], results)
+    require(
+        not market.switches.strict_result_status or result.status not in _ENDED,
+        f"the result is {result.status}",
+    )
+    result.results = _for_buyer(market, market.db.requests[result.request_id], results)
     result.result_type = kind.get("resultType", result.result_type)
     market.db.results.save(result)
     return result
@@ -82,6 +104,11 @@ def update_result_status(
 ) -> Result:
     result = market.db.results[result_id]
     require(error_message or status not in _FAILED, f"the status {status} needs error_message")
+    forward = _STAGES.get(status, len(_STAGES)) > _STAGES.get(result.status, len(_STAGES))
+    require(
+        forward or not market.switches.strict_result_status,
+        f"invalid transition from {result.status} to {status}",
+    )
     result.status, result.error_message = status, error_message
     if status != "pending":
         result.started_at = result.started_at or timestamp()

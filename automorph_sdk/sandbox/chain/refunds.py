@@ -1,29 +1,25 @@
-"""Judges a Bitcoin transaction that spends refund leaves, as a node would, and mines it."""
+"""Judges a Bitcoin transaction that spends refund leaves, as a node would."""
 
 from typing import Any
 
 from automorph_sdk.errors import ToolError
 from automorph_sdk.ptlc.address import parse_address, script_to_address
 from automorph_sdk.ptlc.taproot import FIRST_TIMESTAMP, committed_script, parse_refund_leaf
-from automorph_sdk.ptlc.transaction import parse_transaction, signs_script_path
-from automorph_sdk.sandbox.chain import MINERS
+from automorph_sdk.ptlc.transaction import signs_script_path
 from automorph_sdk.sandbox.market import Market, require
-from automorph_sdk.sandbox.records import Output
-from automorph_sdk.sandbox.settings import NETWORK
+from automorph_sdk.sandbox.records import Output, Unconfirmed
+from automorph_sdk.sandbox.settings import PLAY_NETWORK
 
 _FINAL_SEQUENCE = 0xFFFFFFFF
 _NO_RELATIVE_LOCK = 1 << 31
 
 
-def broadcast(market: Market, tx_hex: str) -> str:
-    """Return the transaction's id. Sending the same one again changes nothing."""
-    tx = parse_transaction(tx_hex)
-    txid: str = tx.txid().hex()
-    if market.db.transactions.count(id=txid):
-        return txid
+def checked_refund(market: Market, tx: Any) -> Unconfirmed:
+    inputs = [(spend.txid.hex(), spend.vout) for spend in tx.vin]
+    require(len(set(inputs)) == len(inputs), "an output is already spent by another of the inputs")
     require(tx.vin and tx.vout, "a transaction needs an input and an output")
-    coins = [_take_coin(market, spend.txid.hex(), spend.vout) for spend in tx.vin]
-    spent = [(coin.amount, parse_address(coin.address, NETWORK).script) for coin in coins]
+    coins = [_unspent(market, *coin) for coin in inputs]
+    spent = [(coin.amount, parse_address(coin.address, PLAY_NETWORK).script) for coin in coins]
     for index in range(len(spent)):
         _check_input(tx, index, spent)
     by_time = tx.locktime >= FIRST_TIMESTAMP
@@ -33,21 +29,20 @@ def broadcast(market: Market, tx_hex: str) -> str:
         tx.locktime <= now, f"non-final: it is locked until {unit} {tx.locktime}, and the chain is at {now}"
     )
 
-    outputs = [Output(script_to_address(out.script_pubkey.data, NETWORK), out.value) for out in tx.vout]
+    outputs = [Output(script_to_address(out.script_pubkey.data, PLAY_NETWORK), out.value) for out in tx.vout]
     fee = sum(coin.amount for coin in coins) - sum(output.amount for output in outputs)
     require(fee >= 0, "the outputs are worth more than the inputs")
-    market.chain.adjust("bitcoin", MINERS, fee)
-    return market.chain.record("bitcoin", outputs, txid=txid).id
+    witness_bytes = 2 + sum(len(spend.witness.serialize()) for spend in tx.vin)
+    vsize = len(tx.serialize()) - witness_bytes * 3 // 4
+    return Unconfirmed(id=tx.txid().hex(), inputs=inputs, outputs=outputs, fee=fee, vsize=vsize)
 
 
-def _take_coin(market: Market, txid: str, index: int) -> Output:
+def _unspent(market: Market, txid: str, index: int) -> Output:
     source = market.db.transactions.find(id=txid)
     if not source or source.chain != "bitcoin" or index >= len(source.outputs):
         raise ToolError(f"missing input: the chain has no output {txid}:{index}")
-    if index == 0 and (escrow := market.db.escrows.find(funding_txid=txid)):
-        escrow.status = "refunded"
-        market.db.escrows.save(escrow)
-    return market.chain.spend(txid, index)
+    require(not source.outputs[index].spent, f"output {txid}:{index} is already spent")
+    return source.outputs[index]
 
 
 def _check_input(tx: Any, index: int, spent: list[tuple[int, bytes]]) -> None:

@@ -1,0 +1,1 @@
+"""Where the money is: the play chain, or a real test chain."""
