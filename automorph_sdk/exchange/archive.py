@@ -6,10 +6,13 @@ a host copies them into its home when they are first read there.
 
 import shutil
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import partial
 from pathlib import Path
 from tempfile import mkdtemp
+from typing import Any
+
+import msgspec
 
 from automorph_sdk.common.files import make_private_folder, replacing, sync_file, sync_folder
 from automorph_sdk.common.home import home_directory
@@ -25,6 +28,17 @@ CREATE TABLE result_chunks (
 """
 _CHUNK = 4 * 1024**2
 _folders_of_memory_stores: weakref.WeakKeyDictionary[Store, Path] = weakref.WeakKeyDictionary()
+
+
+class ResultFacts(msgspec.Struct, frozen=True):
+    #: Whether the hired seller's key signed it for this job.
+    signed: bool = False
+    files: tuple[Part, ...] = ()
+
+
+def result_facts(exchange: Mapping[str, Any], digest: str | None) -> ResultFacts:
+    """Return what a purchase's `exchange` says of its result with this digest."""
+    return msgspec.convert(exchange.get("results", {}).get(digest, {}), ResultFacts)
 
 
 class ResultArchive:
