@@ -9,6 +9,7 @@ import urllib.error
 import urllib.request
 from contextlib import ExitStack, contextmanager
 from datetime import timedelta
+from pathlib import Path
 
 import obstore
 
@@ -57,7 +58,10 @@ class S3:
 @contextmanager
 def running_s3(folder):
     with ExitStack() as held:
-        ports = {name: held.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for name in _PORTS}
+        ports = {
+            name: held.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1]
+            for name in _PORTS
+        }
     s3 = S3(ports["s3.port"])
     keys = {"accessKey": "buyer", "secretKey": s3.environment["AWS_SECRET_ACCESS_KEY"]}
     users = {"identities": [{"name": "buyer", "credentials": [keys], "actions": ["Admin"]}]}
@@ -89,3 +93,6 @@ def running_s3(folder):
     finally:
         server.kill()
         server.wait()
+        for port in ports.values():  # it has no setting that moves all of these
+            for left in Path("/tmp").glob(f"seaweedfs-*-{port}.sock"):
+                left.unlink()
