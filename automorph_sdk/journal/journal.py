@@ -26,7 +26,7 @@ from automorph_sdk.journal.entries import (
     report,
 )
 from automorph_sdk.journal.keys import SigningKey
-from automorph_sdk.journal.redaction import Redactor
+from automorph_sdk.journal.redaction import Copies, Redactor
 from automorph_sdk.journal.statements import Checkpoint, sign_rotation
 from automorph_sdk.journal.verify import Trust, Verification, Walk, failed
 from automorph_sdk.store import Store, Transaction, time_limit
@@ -50,6 +50,7 @@ class Journal:
         self._chain = Chain(self.store, key_file)
         self._backlog = Backlog()
         self._hidden: frozenset[str] = frozenset()
+        self._copies = Copies()
         self._redactors: dict[tuple[str, ...], Redactor] = {}
         self._audit = Audit(self.store)
 
@@ -144,7 +145,7 @@ class Journal:
         fields = (redact,) if isinstance(redact, str) else tuple(redact)
         redactors = self._redactors
         if fields not in redactors:
-            redactors[fields] = Redactor(fields, self._hidden)
+            redactors[fields] = Redactor(fields, self._hidden, self._copies)
         return Draft.of(kind, run, redactors[fields].encode(data))
 
     def _write(self, tx: Transaction, *drafts: Draft) -> Head:

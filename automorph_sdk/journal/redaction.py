@@ -1,6 +1,7 @@
 """Turn any data into JSON that holds no secret."""
 
 import re
+from collections import OrderedDict
 from collections.abc import Mapping
 from contextlib import suppress
 from fnmatch import fnmatchcase
@@ -11,29 +12,23 @@ from pathlib import PurePath
 from typing import Any
 
 import orjson
-from stringzilla import Str
 
-REDACTED = "[redacted]"
+from automorph_sdk.journal.secrets import (
+    REDACTED as REDACTED,
+    SECRET_ENDINGS,
+    is_secret_field,
+    is_seed_phrase,
+    may_hold_secret_text,
+    scrub,
+)
+
 MAX_DATA = 8 * 2**20
 MAX_DEPTH = 64
 
-#: A field is secret when its name ends in one of these, whatever its case, `_` and `-`.
-_SECRET_ENDINGS = (
-    "privatekey", "privatekeyhex", "privkey", "secret", "secrets", "secretkey", "secrethex", "signingkey",
-    "apikey", "apikeys", "accesskey", "sdkkey", "encryptedkey", "token", "authorization", "cookie",
-    "password", "passwd", "passphrase", "mnemonic", "seedphrase", "credentials",
-)  # fmt: skip
-#: Secrets inside text: what a match holds, the pattern, and what replaces it.
-_SECRET_TEXT = (
-    ("PRIVATE KEY", r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----[^-]*(?:-----END [A-Z ]{0,31}-----)?", REDACTED),
-    ("eyJ", r"eyJ(?<![\w-]eyJ)[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*", REDACTED),
-    ("Bearer ", r"Bearer [\w.~+/=-]{16,}", f"Bearer {REDACTED}"),
-    ("sk-", r"sk-(?<![\w-]sk-)[\w-]{20,}", REDACTED),
-    ("://", r"://[^\s/:@]*+:[^\s/]*@", f"://{REDACTED}@"),
-    ("=", r"=(?i:(?<=password=)|(?<=secret=)|(?<=token=)|(?<=api.key=)|(?<=apikey=))[^\s&]+", f"={REDACTED}"),
-)
-# A match of the last pattern holds the name of a secret field, which is a clue already.
-_SECRET_TEXT_CLUES = [clue for clue, _, _ in _SECRET_TEXT[:-1]]
+#: Shorter values, such as "bitcoin", turn up by chance.
+_SHORTEST_COPY = 8
+_MAX_COPIES = 10_000
+_MAX_QUOTED = 32
 _LOWER = bytes(range(256)).lower()
 
 
@@ -41,8 +36,8 @@ def _fold(name: str) -> str:
     return name.lower().replace("_", "").replace("-", "").replace(" ", "")
 
 
-def _folded(encoded: bytes) -> Str:
-    return Str(encoded.translate(_LOWER, b"_- "))
+def _folded(encoded: bytes) -> str:
+    return encoded.translate(_LOWER, b"_- ").decode("latin-1")
 
 
 def _longest_word(text: str) -> str:
@@ -50,18 +45,38 @@ def _longest_word(text: str) -> str:
     return _fold(max(re.findall("[A-Za-z0-9_ -]*", text), key=len))
 
 
-class Redactor:
-    """Removes secret and named fields at any depth, and the given values wherever they appear."""
+class Copies:
+    """The latest values of fields that the user has named, so that they also go under any other name."""
 
-    def __init__(self, fields: tuple[str, ...], values: frozenset[str]) -> None:
+    def __init__(self) -> None:
+        self._hashes: OrderedDict[int, None] = OrderedDict()
+
+    def __bool__(self) -> bool:
+        return bool(self._hashes)
+
+    def __contains__(self, text: str) -> bool:
+        return hash(text) in self._hashes
+
+    def add(self, text: str) -> None:
+        self._hashes.pop(hash(text), None)
+        self._hashes[hash(text)] = None
+        if len(self._hashes) > _MAX_COPIES:
+            self._hashes.popitem(last=False)
+
+
+class Redactor:
+    """Removes secret and named fields at any depth, their copies, and the given values wherever they are."""
+
+    def __init__(self, fields: tuple[str, ...], values: frozenset[str], copies: Copies | None = None) -> None:
         self._fields = [f"*.{_fold(field.strip())}" for field in fields]
         self._values = sorted(values, key=len, reverse=True)
+        self._copies = Copies() if copies is None else copies
         # Most data holds no secret, and a few searches of its text show that without a walk.
         names = (re.sub(r"\[.*\]", "*", field).rpartition(".")[2] for field in fields)
         self._value_clues = list(map(_longest_word, values))
-        clues = {*_SECRET_ENDINGS, *map(_longest_word, names), *self._value_clues}
+        clues = {*SECRET_ENDINGS, *map(_longest_word, names), *self._value_clues}
         self._clues = [clue for clue in clues if not any(other in clue for other in clues - {clue})]
-        self._is_secret = lru_cache(maxsize=1024)(self._names_a_secret)
+        self._is_named = lru_cache(maxsize=1024)(self._matches_a_field)
 
     def encode(self, data: object) -> bytes:
         try:
@@ -70,51 +85,65 @@ class Redactor:
         except TypeError:
             encoded = orjson.dumps(_repair(data, ()))
         if self._is_suspect(encoded):
-            encoded = orjson.dumps(self._clean(orjson.loads(encoded), "", 0))
+            removed: list[str] = []
+            cleaned = self._clean(orjson.loads(encoded), "", 0, removed)
+            if removed:  # A copy may have come before its original.
+                cleaned = self._clean(cleaned, "", 0, removed)
+            encoded = orjson.dumps(cleaned)
         if len(encoded) > MAX_DATA:
             return orjson.dumps({"omitted": digest_of(encoded)})
         return encoded
 
     def _is_suspect(self, encoded: bytes) -> bool:
-        folded, raw = _folded(encoded), Str(encoded)
-        return any(map(folded.__contains__, self._clues)) or any(map(raw.__contains__, _SECRET_TEXT_CLUES))
+        has_clue = self._copies or any(map(_folded(encoded).__contains__, self._clues))
+        return bool(has_clue) or may_hold_secret_text(encoded)
 
-    def _names_a_secret(self, path: str) -> bool:
-        folded = _fold(path)
-        return folded.endswith(_SECRET_ENDINGS) or any(fnmatchcase(folded, field) for field in self._fields)
+    def _matches_a_field(self, path: str) -> bool:
+        return any(fnmatchcase(_fold(path), field) for field in self._fields)
 
-    def _clean(self, value: Any, path: str, depth: int) -> Any:
+    def _clean(self, value: Any, path: str, depth: int, removed: list[str]) -> Any:
+        """`removed` gathers the text of this entry's removed fields."""
         if isinstance(value, str):
-            return self._clean_text(value, path, depth)
+            return self._clean_text(value, path, depth, removed)
         if not isinstance(value, dict | list):
             return value
         if depth >= MAX_DEPTH:
             return "<too deep>"
         if isinstance(value, list):
-            return [self._clean(item, path, depth + 1) for item in value]
+            if is_seed_phrase(value):
+                return REDACTED
+            return [self._clean(item, path, depth + 1, removed) for item in value]
         cleaned = {}
         for name, item in value.items():
             inner = f"{path[-256:]}.{name[-256:]}"
-            hide = item is not None and self._is_secret(inner)
-            cleaned[self._scrub(name)] = REDACTED if hide else self._clean(item, inner, depth + 1)
+            is_named = self._is_named(inner)
+            if item is None or not (is_named or is_secret_field(_fold(name[-256:]), item)):
+                cleaned[self._scrub(name)] = self._clean(item, inner, depth + 1, removed)
+                continue
+            cleaned[self._scrub(name)] = REDACTED
+            if isinstance(item, str) and len(item) >= _SHORTEST_COPY and item != REDACTED:
+                removed.append(item)
+                if is_named:
+                    self._copies.add(item)
         return cleaned
 
-    def _clean_text(self, text: str, path: str, depth: int) -> str:
+    def _clean_text(self, text: str, path: str, depth: int, removed: list[str]) -> str:
+        if text in self._copies:
+            return REDACTED
         # A signed blob is JSON inside a string. It keeps its spelling unless it holds a secret.
         if text.lstrip().startswith(("{", "[")):
             with suppress(orjson.JSONDecodeError):
                 inner = orjson.loads(text)
-                if (cleaned := self._clean(inner, path, depth + 1)) != inner:
+                if (cleaned := self._clean(inner, path, depth + 1, removed)) != inner:
                     return orjson.dumps(cleaned).decode()
+        for original in removed[:_MAX_QUOTED]:
+            text = text.replace(original, REDACTED)
         return self._scrub(text)
 
     def _scrub(self, text: str) -> str:
         if self._values and any(map(_folded(text.encode()).__contains__, self._value_clues)):
             text = self._value_pattern.sub(REDACTED, text)
-        for clue, pattern, replacement in _SECRET_TEXT:
-            if clue in Str(text):
-                text = re.sub(pattern, replacement, text)
-        return text
+        return scrub(text)
 
     @cached_property
     def _value_pattern(self) -> re.Pattern[str]:

@@ -8,13 +8,13 @@ import json
 from collections.abc import Mapping
 from enum import Enum
 from gc import get_referents, is_tracked
+from itertools import chain
 from math import isfinite
 from types import NoneType
 from typing import Any
 
 import orjson
 from msgspec.json import decode
-from stringzilla import Str
 
 from automorph_sdk.errors import InvalidArgumentsError
 
@@ -73,8 +73,8 @@ def parse_json(text: str | bytes | bytearray) -> Any:
 
 
 def _check_shape(value: object, *, may_be_wide: bool) -> None:
-    # The collector lists the children of a whole level natively, several times faster than a loop would.
-    # What it does not track holds no containers, and so matters only to the count.
+    # The collector lists a whole level's children natively; with a loop, verifying a long table takes half
+    # as long again. What it does not track holds no containers, and so matters only to the count.
     level, count = [value], 0
     for _ in range(MAX_DEPTH):
         if not (level := get_referents(*(level if may_be_wide else filter(is_tracked, level)))):
@@ -102,7 +102,7 @@ def checked_json(value: object) -> tuple[Any, bytes]:
         text = orjson.dumps(value, option=_STRICT)
     except orjson.JSONEncodeError:
         text = b""
-    if not (text and _is_plain(value, text)):
+    if not (text and _is_plain(value)):
         value = _to_plain(value, "", 0)
         text = write_piecewise(value)
     if len(text) > 2 * MAX_VALUES:  # so that nothing is sent which its reader would refuse
@@ -112,13 +112,11 @@ def checked_json(value: object) -> tuple[Any, bytes]:
     return value, text
 
 
-def _is_plain(value: object, text: bytes) -> bool:
+def _is_plain(value: object) -> bool:
     """Rule out what orjson writes without complaint: NaN as null, enums, UUIDs, deep nesting."""
     if type(value) is dict and WRITTEN_ALIKE.issuperset(map(type, value.values())):
         return True
-    # With no null there is no NaN, and the rest are all objects that the collector tracks.
-    may_hold_nan = b"null" in Str(text)
-    level = [value]
+    level: list[Any] = [value]
     for _ in range(MAX_DEPTH):
         types = set(map(type, level))
         if not types <= _PLAIN_TYPES:
@@ -127,7 +125,10 @@ def _is_plain(value: object, text: bytes) -> bool:
             return False
         if types.isdisjoint(_CONTAINERS):
             return True
-        level = get_referents(*(level if may_hold_nan else filter(is_tracked, level)))
+        containers = (item for item in level if type(item) in _CONTAINERS)
+        level = list(
+            chain.from_iterable(item.values() if type(item) is dict else item for item in containers)
+        )
     return False
 
 

@@ -6,7 +6,10 @@ from pathlib import Path
 from types import MappingProxyType
 
 import pydantic
+import pyrage
 import pytest
+from embit import bip32, bip39, ec
+from embit.networks import NETWORKS
 from hypothesis import given, strategies as st
 
 from automorph_sdk.journal import Journal, verify_runproof
@@ -130,3 +133,75 @@ def test_the_scan_finds_a_secret_at_any_offset(before, after, filler):
     for secret, hide in ((SECRET, SECRET), (f"sk-{SECRET}", None)):
         text = f"{filler * before} {secret} {filler * after}"
         assert recorded(text, hide=hide) == text.replace(f" {secret} ", f" {REDACTED} ")
+
+
+MASTER = bip32.HDKey.from_seed(bytes(range(64)))
+PHRASE = bip39.mnemonic_from_bytes(bytes.fromhex("9e885d952ad362caeb4efe34a8e91bd2"))
+WALLET_SECRETS = [
+    *(
+        ec.PrivateKey(MASTER.secret, short).wif(NETWORKS[name])
+        for short in (1, 0)
+        for name in ("main", "test")
+    ),
+    *(
+        MASTER.to_base58(NETWORKS[name][kind])
+        for name in ("main", "test")
+        for kind in ("xprv", "yprv", "zprv")
+    ),
+    "S" + "BCD2" * 13 + "XYZ",
+    "nsec1" + "qpzry9x8gf" * 5 + "2tvdw0s3",
+    PHRASE,
+    PHRASE.title().replace(" ", ",\n"),
+    " ".join(f"{word} {number}." for number, word in enumerate(PHRASE.split(), 2))[:-4],
+]
+
+
+@pytest.mark.parametrize("secret", WALLET_SECRETS)
+def test_a_wallets_secret_goes_under_any_name_and_inside_text(secret):
+    data = {"x": secret, "memo": f"Of mine:\n{secret}/84h", "blob": json.dumps({"y": f"\n{secret}"})}
+    assert recorded(data) == {
+        "x": REDACTED,
+        "memo": f"Of mine:\n{REDACTED}/84h",
+        "blob": f'{{"y":"\\n{REDACTED}"}}',
+    }
+
+
+def test_an_age_key_and_a_phrase_given_as_a_list_go():
+    assert recorded([PHRASE.split()]) == [REDACTED]
+    assert recorded(str(pyrage.x25519.Identity.generate())) == f"AGE-SECRET-KEY-{REDACTED}"
+
+
+@pytest.mark.parametrize(
+    "name", ["seed", "wif", "wallet_seed", "xprv", "recovery_phrase", "keyPair", "seed_hex"]
+)
+def test_a_wallets_secret_goes_by_its_name(name):
+    assert recorded({name: SECRET}) == {name: REDACTED}
+
+
+def test_what_only_looks_like_a_wallets_secret_stays():
+    data = {
+        "seed": 42,
+        "txid": SECRET,
+        "xpub": MASTER.to_public().to_base58(),
+        "address": "bcrt1ph98v2pfjy7laqjw8rfpfpntwjpytclqz5n0jrwgwvkkv3axs5e0qz6wvde",
+        "text": "word " * 30
+        + "and then report the total number of each kind that you can find in this paper",
+    }
+    assert recorded(data) == data
+
+
+def test_the_asset_of_a_trade_is_shown_and_a_credential_is_not():
+    shown = {"from_token": "USDC", "toToken": "dai", "token": "wstETH", "input_token": "0x" + "aB" * 20}
+    assert recorded(shown) == shown
+    hidden = {"access_token": "USDC", "token": "hunter22", "payment_token": "tok_1NvT", "auto_token": "x"}
+    assert recorded(hidden) == dict.fromkeys(hidden, REDACTED)
+
+
+def test_copies_of_a_named_field_go_too():
+    task, journal = "Read Ada's medical file", Journal(":memory:")
+    journal.append("note", {"summary": f"Pay for: {task}?", "description": task}, redact=["description"])
+    journal.append("note", {"task": task, "blob": json.dumps({"text": task}), "chain": "bitcoin"})
+    assert [entry.data for entry in journal.entries()] == [
+        {"summary": f"Pay for: {REDACTED}?", "description": REDACTED},
+        {"task": REDACTED, "blob": f'{{"text":"{REDACTED}"}}', "chain": "bitcoin"},
+    ]
