@@ -9,6 +9,7 @@ _EXPORTS = {
     "adapter": ["WalletAdapter"],
     "bills": ["Bill", "declare_bills", "read_bill"],
     "chain": ["AsyncChain", "Chain", "Coin", "Output", "Tip", "smallest_escrow"],
+    "chains.connect": ["connect_chain"],
     "payments": ["Cashier"],
     "wallet": ["NotPaidError", "Payment", "PaymentUnknownError", "Wallet"],
     "wallets.default": ["default_wallet"],
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
         Tip as Tip,
         smallest_escrow as smallest_escrow,
     )
+    from automorph_sdk.money.chains.connect import connect_chain as connect_chain
     from automorph_sdk.money.payments import Cashier as Cashier
     from automorph_sdk.money.wallet import (
         NotPaidError as NotPaidError,
