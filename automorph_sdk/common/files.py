@@ -87,6 +87,15 @@ def output_file(
     return replacing(path)
 
 
+@contextmanager
+def archive_file(path: Path) -> Iterator[BinaryIO]:
+    """`replacing`, for the only copy of something. It is left read-only, so that no output replaces it."""
+    make_private_folder(path.parent)
+    with replacing(path) as file:
+        yield file
+    path.chmod(0o400)
+
+
 def check_replaceable(path: Path, own: bytes | None = None) -> None:
     """Raise as `output_file` would, so that a command can refuse before it does anything."""
     if not path.is_file() or not (found := path.stat()).st_size:

@@ -25,7 +25,7 @@ CREATE TABLE journal (position INTEGER PRIMARY KEY, kind TEXT, run TEXT, hash BL
 CREATE INDEX journal_by_run ON journal (run, position) WHERE run IS NOT NULL;
 CREATE TABLE journal_runs (position INTEGER PRIMARY KEY, run TEXT UNIQUE)
 """
-# From this version on, a row can hold a short line; see reading.py.
+# From this version on, the `line` column can hold just a draft's body.
 _VERSION_2 = f"""
 CREATE INDEX journal_by_kind ON journal (kind, position) WHERE {RARE_KINDS};
 CREATE TABLE journal_spooled (name TEXT PRIMARY KEY)
@@ -46,6 +46,8 @@ class Chain:
         self.key_file = KeyFile(key_path)
         self.witness = Witness(witness_path) if witness_path else None
         self.spool = Spool(witness_path and witness_path.with_suffix(".waiting"))
+        stem = store.path or (witness_path and witness_path.with_suffix(""))
+        self.archive_folder = stem and Path(f"{stem}-archive")
         #: Whether a power cut could take our last commit.
         self.is_unflushed = False
 
@@ -59,7 +61,10 @@ class Chain:
         head = self._unseal(*last) if last else Head(0, GENESIS, self._first_key())
         if mark and mark.position and (mark.position, mark.hash) != head[:2]:
             found = tx.one("SELECT hash FROM journal WHERE position = ?", (mark.position,))
-            if found != (mark.hash,):
+            was_pruned = last and not tx.one(
+                "SELECT 1 FROM journal WHERE position <= ? LIMIT 1", (mark.position,)
+            )
+            if found != (mark.hash,) and not was_pruned:
                 lost = min(head.position + 1, mark.position)
                 message = f"the journal once reached entry {mark.position}, which is now gone or changed"
                 raise Damaged(message, code="cut", position=lost)
@@ -70,8 +75,15 @@ class Chain:
         runs: dict[str, int] = {}
         for draft in drafts:
             position += 1
-            digest, line = draft.link(position, digest)
-            row = (position, draft.kind, draft.run, digest, key.seal(b"%d %b" % (position, digest)), line)
+            digest = draft.hash(position, digest)
+            row = (
+                position,
+                draft.kind,
+                draft.run,
+                digest,
+                key.seal(b"%d %b" % (position, digest)),
+                draft.body,
+            )
             tx.execute("INSERT INTO journal VALUES (?, ?, ?, ?, ?, ?)", row)
             if draft.run is not None:
                 runs.setdefault(draft.run, position)

@@ -1,4 +1,4 @@
-"""An entry's line. It is written once, and stored, hashed and exported as those same bytes."""
+"""An entry's line: the bytes that are hashed and exported."""
 
 import time
 from functools import lru_cache
@@ -15,6 +15,9 @@ GENESIS = b"0" * 64
 HASH_SUFFIX = 75
 MAX_LINE = 16 * 2**20
 ROTATION = "key_rotation"
+PRUNING = "journal_pruned"
+_HASHED = b'{"position":%d,"prev":"%b",%b,"time":"%b'
+_LINE = _HASHED + b',"hash":"%b"}'
 
 
 class Damaged(StoreError):
@@ -62,19 +65,31 @@ class Draft(NamedTuple):
 
     kind: str
     run: str | None
+    #: The line's time and data. The store keeps only this, beside the columns that give the rest.
     body: bytes
 
     @classmethod
     def of(cls, kind: str, run: str | None, data: bytes) -> "Draft":
         seconds, micros = divmod(time.time_ns() // 1000, 1_000_000)
-        labels = _labels(check_label(kind), None if run is None else check_label(run))
-        return cls(kind, run, b'%b,"time":"%b.%06dZ","data":%b' % (labels, _clock(seconds), micros, data))
+        body = b'%b.%06dZ","data":%b' % (_clock(seconds), micros, data)
+        return cls(check_label(kind), None if run is None else check_label(run), body)
 
-    def link(self, position: int, prev: bytes) -> tuple[bytes, bytes]:
-        """Return the hash and the line of this entry as the successor of `prev`."""
-        hashed = b'{"position":%d,"prev":"%b",%b' % (position, prev, self.body)
-        digest = sha256(hashed).hexdigest().encode()
-        return digest, b'%b,"hash":"%b"}' % (hashed, digest)
+    def hash(self, position: int, prev: bytes) -> bytes:
+        """Return the hash of this entry as the successor of `prev`."""
+        return (
+            sha256(_HASHED % (position, prev, _labels(self.kind, self.run), self.body)).hexdigest().encode()
+        )
+
+
+def line_of(position: int, prev: bytes, kind: str, run: str | None, body: bytes, digest: bytes) -> bytes:
+    """Put a stored row together. The first row after an archive, and older releases' rows, are whole."""
+    return body if body[:1] == b"{" else _LINE % (position, prev, _labels(kind, run), body, digest)
+
+
+def run_of(line: bytes) -> bytes:
+    """Return the run as the line spells it. Every quote inside a kind or a run is escaped."""
+    start = line.find(b',"run":', 86) + 7
+    return line[start : line.find(b',"time":', start)]
 
 
 def report(message: str, *values: object) -> None:

@@ -3,22 +3,24 @@
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext, suppress
+from datetime import datetime
 from hashlib import sha256
 from pathlib import Path
 from typing import Any, BinaryIO, Self
 
 import orjson
 
-from automorph_sdk.common.files import output_file
+from automorph_sdk.common.files import archive_file, output_file
 from automorph_sdk.errors import InvalidArgumentsError, StoreError
 from automorph_sdk.journal import reading
-from automorph_sdk.journal.audit import Audit, checked_pages
+from automorph_sdk.journal.archive import Archive, Start, archived_lines, read_start
+from automorph_sdk.journal.audit import Audit, write_export
 from automorph_sdk.journal.backlog import WAIT_SECONDS, Backlog
 from automorph_sdk.journal.chain import Chain, Head
 from automorph_sdk.journal.entries import (
     GENESIS,
+    PRUNING,
     ROTATION,
-    Damaged,
     Draft,
     Entry,
     Receipt,
@@ -26,9 +28,11 @@ from automorph_sdk.journal.entries import (
     report,
 )
 from automorph_sdk.journal.keys import SigningKey
+from automorph_sdk.journal.pruning import prune
 from automorph_sdk.journal.redaction import Copies, Redactor
+from automorph_sdk.journal.search import Found, search
 from automorph_sdk.journal.statements import Checkpoint, sign_rotation
-from automorph_sdk.journal.verify import Trust, Verification, Walk, failed
+from automorph_sdk.journal.verify import Verification
 from automorph_sdk.store import Store, Transaction, time_limit
 
 Target = str | os.PathLike[str] | BinaryIO
@@ -140,8 +144,8 @@ class Journal:
         await self.store.call(self.close)
 
     def _draft(self, kind: str, data: object, run: str | None, redact: Iterable[str]) -> Draft:
-        if kind == ROTATION:
-            raise InvalidArgumentsError(f"only `rotate_key` writes {ROTATION} entries")
+        if kind in (ROTATION, PRUNING):
+            raise InvalidArgumentsError(f"only the journal itself writes {kind} entries")
         fields = (redact,) if isinstance(redact, str) else tuple(redact)
         redactors = self._redactors
         if fields not in redactors:
@@ -154,10 +158,11 @@ class Journal:
         waiting = (*self._chain.spool.take(tx), *self._backlog.take(tx))
         return self._chain.extend(tx, head, (*waiting, *drafts))
 
-    def _settled_head(self) -> Head:
-        """The head, once it is on disk. A power cut must not take an entry that has been signed for."""
+    def _settled_ends(self) -> tuple[Start, Head]:
+        """The head is on disk by now: a power cut must not take an entry that has been signed for."""
         with self._own_transaction() as tx:
-            return self._write(tx)
+            head = self._write(tx)
+            return read_start(self.store), head
 
     def _own_transaction(self) -> Transaction:
         if self.store.in_transaction:
@@ -180,6 +185,24 @@ class Journal:
         end = reading.END if before is None else reading.count(before)
         pages = reading.pages(self.store, 0, end, run=run, kind=kind, newest_first=True)
         return list(reading.entries(pages, limit))
+
+    def search(
+        self,
+        text: str,
+        limit: int = 50,
+        *,
+        before: int | None = None,
+        run: str | None = None,
+        kind: str | None = None,
+        seconds: float = 0.7,
+    ) -> Found:
+        """Find the newest entries that hold each word of `text`, in any case.
+
+        It stops at `limit` entries or after about `seconds`, and says where to go on.
+        """
+        self._catch_up()
+        end = reading.END if before is None else reading.count(before)
+        return search(self.store, text, limit, end, run, kind, seconds)
 
     def runs(self, limit: int = 50, *, before: int | None = None) -> list[reading.Run]:
         """List runs, the latest to start first."""
@@ -204,9 +227,16 @@ class Journal:
     def key_file(self) -> Path | None:
         return self._chain.key_file.path
 
+    @property
+    def archive_folder(self) -> Path:
+        """Where `prune` puts its files unless told otherwise."""
+        if not self._chain.archive_folder:
+            raise InvalidArgumentsError("a journal in memory has no folder for archives; name one")
+        return self._chain.archive_folder
+
     def checkpoint(self) -> Checkpoint:
         """Sign the present head. Whoever keeps the result can later detect a rollback."""
-        return Checkpoint.sign(*self._settled_head())
+        return Checkpoint.sign(*self._settled_ends()[1])
 
     def verify(self, *, incremental: bool = False) -> Verification:
         """Check the stored chain against our key; if `incremental`, only what is new since the last check."""
@@ -214,36 +244,40 @@ class Journal:
         with self._audit.lock:
             if not incremental:
                 self._audit.reset()
-            try:
-                try:
-                    with self.store.transaction() as tx:
-                        head = self._chain.head(tx)
-                except Damaged:
-                    self._audit.advance(None)  # There may be an earlier fault.
-                    raise
-                self._audit.advance(head)
-            except Damaged as damage:
-                return failed(damage, damage.position - 1 if damage.position else 0)
-        return Trust(head.key.public).judge([head.key.public], head.position)
+            return self._audit.verify(self._chain)
 
     def export(self, target: Target) -> Checkpoint:
         """Write the chain and its checkpoint to a path or a binary file. A damaged chain is refused."""
-        head = self._settled_head()
+        start, head = self._settled_ends()
         with self._writing(target) as file:
-            for page in checked_pages(self.store, Walk(), head):
-                file.write(b"\n".join([*page, b""]))
-            checkpoint = Checkpoint.sign(*head)
-            file.write(f"{checkpoint.to_json()}\n".encode())
-        return checkpoint
+            return write_export(self.store, start, head, head, file)
 
-    def export_run(self, run: str, target: Target | None = None) -> dict[str, Any]:
-        """Return a run as a signed RunProof, and write it to `target` if there is one."""
+    def prune(
+        self, before: datetime, folder: str | os.PathLike[str] | None = None, *, keep_runs: Iterable[str] = ()
+    ) -> Archive | None:
+        """Move the entries from before a time to a new file, which is a signed export of them.
+
+        Nothing is moved from the first entry of any of `keep_runs` on. Return None if nothing was moved.
+        """
+        ends, place = self._settled_ends(), Path(folder or self.archive_folder).expanduser()
+        return prune(self.store, self._chain, ends, before.astimezone(), place, keep_runs)
+
+    def export_run(
+        self, run: str, target: Target | None = None, *, archives: str | os.PathLike[str] | None = None
+    ) -> dict[str, Any]:
+        """Return a run as a signed RunProof, and write it to `target` if there is one.
+
+        `archives` is the folder that `prune` wrote to, if that is not `archive_folder`.
+        """
         from automorph_sdk.journal.runproof import build_runproof
 
         check_label(run)
         with self._audit.lock:
-            head = self._settled_head()
+            start, head = self._settled_ends()
+            self._audit.resume(head, start)
             lines = self._audit.lines_of_run(run, head)
+        if start.position and (first := reading.first_position(self.store, run)) and first <= start.position:
+            lines[:0] = archived_lines(Path(archives or self.archive_folder).expanduser(), start, run, first)
         if not lines:
             raise InvalidArgumentsError(
                 f"the journal has no run {run!r}",
@@ -259,11 +293,14 @@ class Journal:
     def _writing(self, target: Target) -> AbstractContextManager[BinaryIO]:
         if not isinstance(target, str | os.PathLike):
             return nullcontext(target)
+        return output_file(self._not_ours(target), own=_OUR_OUTPUT)
+
+    def _not_ours(self, target: str | os.PathLike[str]) -> Path:
         path = Path(target).expanduser()
         ours = (self.store.path, self.key_file)
         if any(str(path.resolve()) == f"{own}{end}" for own in ours for end in ("", "-wal", "-shm", ".head")):
             raise InvalidArgumentsError(f"{path} is one of the journal's own files; export to another")
-        return output_file(path, own=_OUR_OUTPUT)
+        return path
 
     def rotate_key(self) -> str:
         """Hand over to a new key by a statement that the old one signs, and return the new public key."""
@@ -288,7 +325,7 @@ class Journal:
         new, key_file = SigningKey(), self._chain.key_file
         with self._own_transaction() as tx:
             archived, digest = 0, sha256()
-            with self._writing(archive) as file:
+            with archive_file(self._not_ours(archive)) as file:
                 for page in reading.pages(self.store, -reading.END):
                     file.write(block := b"\n".join([*page, b""]))
                     digest.update(block)

@@ -1,12 +1,12 @@
 """Reading the journal's tables. Nothing here proves that what it reads is whole; audit.py does."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
 from automorph_sdk.errors import InvalidArgumentsError
-from automorph_sdk.journal.entries import Entry
-from automorph_sdk.store.store import Store
+from automorph_sdk.journal.entries import GENESIS, Entry, line_of
+from automorph_sdk.store import Store
 
 END = 2**63 - 1
 #: Most entries are of these kinds, so the index by kind leaves them out.
@@ -21,6 +21,31 @@ class Run(NamedTuple):
     last: Entry
 
 
+def filters(run: str | None, kind: str | None) -> tuple[str, list[str]]:
+    """Return the conditions to add to a WHERE clause, and their parameters."""
+    given = {name: value for name, value in (("run", run), ("kind", kind)) if value is not None}
+    # A database uses a partial index only if the query repeats its condition.
+    rare = "" if run is not None or kind in (None, *_COMMON_KINDS) else f" AND {RARE_KINDS}"
+    return "".join(f" AND {name} = ?" for name in given) + rare, list(given.values())
+
+
+def select(
+    store: Store, where: str, params: Sequence[object], limit: int, newest_first: bool = False
+) -> list[tuple[int, bytes]]:
+    """Return the positions and lines of the rows that match."""
+    rows = store.query(
+        "SELECT position,"
+        " (SELECT CAST(hash AS BLOB) FROM journal earlier WHERE earlier.position = journal.position - 1),"
+        " CAST(kind AS TEXT), CAST(run AS TEXT), CAST(line AS BLOB), CAST(hash AS BLOB)"
+        f" FROM journal WHERE {where} ORDER BY position {'DESC' if newest_first else 'ASC'} LIMIT ?",
+        (*params, limit),
+    )
+    return [
+        (position, line_of(position, prev or GENESIS, kind, run, body or b"", digest or b""))
+        for position, prev, kind, run, body, digest in rows
+    ]
+
+
 def pages(
     store: Store,
     after: int = 0,
@@ -31,16 +56,12 @@ def pages(
     newest_first: bool = False,
 ) -> Iterator[list[bytes]]:
     """Yield lines a page at a time, so that a slow reader holds no lock and little memory."""
-    filters = {name: value for name, value in (("run", run), ("kind", kind)) if value is not None}
-    sql = (
-        "SELECT position, CAST(line AS BLOB) FROM journal WHERE position > ? AND position < ?"
-        f"{''.join(f' AND {name} = ?' for name in filters)}"
-        f"{'' if kind in (None, *_COMMON_KINDS) or run else f' AND {RARE_KINDS}'}"
-        f" ORDER BY position {'DESC' if newest_first else 'ASC'} LIMIT ?"
-    )
+    where, params = filters(run, kind)
     size = 16
-    while rows := store.query(sql, (after, before, *filters.values(), size)):
-        lines = [line or b"" for _, line in rows]
+    while rows := select(
+        store, f"position > ? AND position < ?{where}", (after, before, *params), size, newest_first
+    ):
+        lines = [line for _, line in rows]
         yield lines
         if len(rows) < size:
             return
@@ -53,16 +74,24 @@ def entries(lines: Iterator[list[bytes]], limit: int | None) -> Iterator[Entry]:
 
 
 def runs(store: Store, limit: int, before: int) -> list[Run]:
+    """Runs that are wholly archived are left out."""
+    end = "(SELECT position FROM journal WHERE run = started.run ORDER BY run {0}, position {0} LIMIT 1)"
     rows = store.query(
-        "SELECT started.run, CAST(oldest.line AS BLOB), CAST(newest.line AS BLOB) FROM"
-        " (SELECT * FROM journal_runs WHERE position < ? ORDER BY position DESC LIMIT ?) started"
-        " JOIN journal oldest ON oldest.position = started.position"
-        " JOIN journal newest ON newest.position ="
-        " (SELECT position FROM journal WHERE run = started.run ORDER BY run DESC, position DESC LIMIT 1)"
-        " ORDER BY started.position DESC",
+        f"SELECT run, {end.format('ASC')}, {end.format('DESC')} FROM journal_runs started"
+        f" WHERE position < ? AND {end.format('ASC')} IS NOT NULL ORDER BY started.position DESC LIMIT ?",
         (before, count(limit)),
     )
-    return [Run(str(run), Entry.parse(first), Entry.parse(last)) for run, first, last in rows]
+    found = []
+    for run, first, last in rows:
+        if ends := [Entry.parse(line) for _, line in select(store, "position IN (?, ?)", (first, last), 2)]:
+            found.append(Run(str(run), ends[0], ends[-1]))
+    return found
+
+
+def first_position(store: Store, run: str) -> int | None:
+    """Return where a run began, even if that part is archived."""
+    row = store.one("SELECT position FROM journal_runs WHERE run = ?", (run,))
+    return row[0] if row else None
 
 
 def count(value: int) -> int:

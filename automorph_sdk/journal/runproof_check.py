@@ -37,7 +37,8 @@ def verify_runproof(
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
             cause = f"it has no {error}" if isinstance(error, KeyError) else error
             raise Damaged(f"that is not a RunProof: {cause!s:.200}", code="malformed") from error
-        return trust.judge([signer], len(parsed["trace"]))
+        times = [parsed["header"]["started_at"], *(event["timestamp"] for event in parsed["trace"][-1:])]
+        return trust.judge([signer], len(parsed["trace"]), f"{times[-1]!s:.40}")
     except Damaged as damage:
         return failed(damage, damage.position - 1 if damage.position else 0)
 

@@ -10,6 +10,9 @@ from automorph_sdk.journal.keys import SigningKey, is_signed_by
 
 FORMAT = "automorph-journal/1"
 CHECKPOINT_START = b'{"kind":"checkpoint","format":"automorph-journal/'
+#: An export that does not begin at entry 1 opens with a checkpoint of this kind, which is signed as such:
+#: an ordinary checkpoint must not let its holder drop the entries before it.
+START_LINE = b'{"kind":"start","format":"automorph-journal/'
 
 
 class Checkpoint(NamedTuple):
@@ -22,10 +25,10 @@ class Checkpoint(NamedTuple):
     signature: str
 
     @classmethod
-    def sign(cls, position: int, digest: bytes, key: SigningKey) -> "Checkpoint":
+    def sign(cls, position: int, digest: bytes, key: SigningKey, kind: str = "checkpoint") -> "Checkpoint":
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
         unsigned = cls(position, digest.decode(), now, key.public, "")
-        return unsigned._replace(signature=key.sign(unsigned._message()).hex())
+        return unsigned._replace(signature=key.sign(unsigned._message(kind)).hex())
 
     @classmethod
     def parse(cls, text: str | bytes) -> "Checkpoint":
@@ -46,14 +49,14 @@ class Checkpoint(NamedTuple):
             raise InvalidArgumentsError("that is not a journal checkpoint", code="malformed")
         return checkpoint
 
-    def to_json(self) -> str:
-        return orjson.dumps({"kind": "checkpoint", "format": FORMAT, **self._asdict()}).decode()
+    def to_json(self, kind: str = "checkpoint") -> str:
+        return orjson.dumps({"kind": kind, "format": FORMAT, **self._asdict()}).decode()
 
-    def is_signed(self) -> bool:
-        return _is_signed(self.key, self._message(), self.signature)
+    def is_signed(self, kind: str = "checkpoint") -> bool:
+        return _is_signed(self.key, self._message(kind), self.signature)
 
-    def _message(self) -> str:
-        return f"{FORMAT} checkpoint {self.position} {self.hash} {self.time} {self.key}"
+    def _message(self, kind: str) -> str:
+        return f"{FORMAT} {kind} {self.position} {self.hash} {self.time} {self.key}"
 
 
 def sign_rotation(prev: bytes, old: SigningKey, new: SigningKey) -> dict[str, str]:

@@ -17,10 +17,11 @@ import orjson
 from automorph_sdk.errors import InvalidArgumentsError
 from automorph_sdk.journal.entries import GENESIS, HASH_SUFFIX, MAX_LINE, ROTATION, Damaged
 from automorph_sdk.journal.keys import public_keys
-from automorph_sdk.journal.statements import CHECKPOINT_START, Checkpoint, read_rotation
+from automorph_sdk.journal.statements import CHECKPOINT_START, START_LINE, Checkpoint, read_rotation
 
 Source = str | os.PathLike[str] | BinaryIO
 Keys = str | Iterable[str]
+NOT_PINNED = ", which is not pinned and could be anyone's key"
 
 
 class Verification(NamedTuple):
@@ -35,6 +36,10 @@ class Verification(NamedTuple):
     #: When failed: why, and the first broken position where there is one.
     code: str | None = None
     position: int | None = None
+    #: Unless failed: the time up to which the record is whole. Later entries may exist.
+    time: str | None = None
+    #: The position of its first entry. Those before it are in archives.
+    first: int = 1
 
     def __bool__(self) -> bool:
         return self.verdict == "trusted"
@@ -48,30 +53,33 @@ class Trust:
     def __init__(self, anchors: Keys, distrusted: Keys = ()) -> None:
         self._anchors, self._distrusted = public_keys(anchors), public_keys(distrusted)
 
-    def judge(self, keys: list[str], entries: int) -> Verification:
-        """Judge the last of `keys`, each of which was handed over to by the one before."""
-        signer = keys[-1]
+    def refuse_distrusted(self, signer: str) -> None:
         if signer in self._distrusted:
             raise Damaged(f"the record is signed by the distrusted key {signer}", code="distrusted_key")
+
+    def judge(self, keys: list[str], last: int, time: str, first: int = 1) -> Verification:
+        """Judge the last of `keys`, each of which was handed over to by the one before."""
+        self.refuse_distrusted(signer := keys[-1])
+        whole = f"the record is whole {f'from entry {first} ' * (first > 1)}up to entry {last}, as of {time}"
+        message = f"{whole}, and signed by {signer}"
+        trusted = Verification("trusted", last - first + 1, message, signer, time=time, first=first)
         if not self._anchors:
-            message = f"the record is whole, but its signer {signer} is not pinned and could be anyone"
-            return Verification("unanchored", entries, message, signer)
+            return trusted._replace(verdict="unanchored", message=message + NOT_PINNED)
         for key in reversed(keys):
             if key in self._distrusted:
                 raise Damaged(f"the signer was appointed by the distrusted key {key}", code="distrusted_key")
             if key in self._anchors:
-                return Verification(
-                    "trusted", entries, f"the record is whole, and signed by {signer}", signer
-                )
+                return trusted
         raise Damaged(f"the record is signed by {signer}, which is not a pinned key", code="untrusted_key")
 
 
 class Walk:
-    """Follows a chain from its first entry."""
+    """Follows a chain from its first entry, or from the one after `position`."""
 
-    def __init__(self) -> None:
-        self.position = 0
-        self.hash = GENESIS
+    def __init__(self, position: int = 0, digest: bytes = GENESIS) -> None:
+        self.first = position + 1
+        self.position = position
+        self.hash = digest
         #: The keys that rotations have named, oldest first.
         self.keys: list[str] = []
 
@@ -169,10 +177,26 @@ def verify_export(
     walk = Walk()
     with opened(source) as file:
         try:
-            signer = _check(_lines(file), walk, earlier)
-            return trust.judge(walk.keys or [signer], walk.position)
+            lines = lines_of(file)
+            if (first := next(lines, b"")).startswith(START_LINE):
+                start = _signed(first, "start", 1)
+                trust.refuse_distrusted(start.key)
+                walk = Walk(start.position, start.hash.encode())
+            else:
+                start, lines = None, chain([first] if first else [], lines)
+            final = _check(lines, walk, earlier)
+            # An archive is signed by the key of the day it was made, which its own rotations may not reach.
+            keys = walk.keys if final.key in walk.keys else [final.key]
+            if final.key != keys[-1]:
+                message = "the checkpoint is not signed by the key of the last rotation"
+                raise Damaged(message, code="untrusted_key", position=walk.position + 1)
+            if start and start.key not in keys:
+                raise Damaged(
+                    "the start is not signed by the journal's key", code="bad_signature", position=1
+                )
+            return trust.judge(keys, walk.position, final.time, walk.first)
         except Damaged as damage:
-            return failed(damage, walk.position)
+            return failed(damage, walk.position - walk.first + 1)
 
 
 @contextmanager
@@ -191,7 +215,7 @@ def opened(source: Source) -> Iterator[BinaryIO]:
         raise InvalidArgumentsError(message, hint="Check the path.") from error
 
 
-def _lines(file: BinaryIO) -> Iterator[bytes]:
+def lines_of(file: BinaryIO) -> Iterator[bytes]:
     read = partial(file.readline, MAX_LINE + 8)
     first = read().removeprefix(codecs.BOM_UTF8)
     return filter(None, map(bytes.strip, chain([first], iter(read, b""))))
@@ -202,57 +226,68 @@ def _earlier(checkpoint: Checkpoint | Source) -> Checkpoint:
         parsed = Checkpoint.parse(checkpoint.to_json())
     else:
         with opened(checkpoint) as file:
-            last = b"".join(deque(_lines(file), maxlen=1))
+            last = b"".join(deque(lines_of(file), maxlen=1))
         parsed = Checkpoint.parse(last)
     if not parsed.is_signed():
         raise InvalidArgumentsError("the earlier checkpoint's signature is wrong", code="bad_signature")
     return parsed
 
 
-def _check(lines: Iterator[bytes], walk: Walk, earlier: Checkpoint | None) -> str:
-    """Return the key that signed the whole export."""
-    last = walk.follow(islice(lines, earlier.position)) if earlier else None
-    forked = earlier and earlier.hash.encode() != walk.hash
-    last = last or walk.follow(lines)
+def _check(lines: Iterator[bytes], walk: Walk, earlier: Checkpoint | None) -> Checkpoint:
+    """Follow an export, or several that continue each other, and return the checkpoint that ends them."""
+    forked = None
+    while True:
+        last = None
+        if earlier and walk.position <= earlier.position:
+            last = walk.follow(islice(lines, earlier.position - walk.position))
+            forked = earlier.hash.encode() != walk.hash
+        final = _ending(last or walk.follow(lines), lines, walk)
+        following = next(lines, None)
+        if following and not following.startswith(START_LINE):
+            raise Damaged(
+                "more lines follow the checkpoint", code="trailing_data", position=walk.position + 1
+            )
+        walk.arrive(final.position, final.hash.encode())
+        if not following:
+            break
+        start = _signed(following, "start", walk.position + 1)
+        if start[:2] != final[:2]:
+            message = f"after entry {final.position} comes a file that begins at entry {start.position + 1}"
+            raise Damaged(message, code="missing", position=final.position + 1)
+    if earlier and walk.position < earlier.position:
+        message = f"the journal has {walk.position} entries, but once had {earlier.position}"
+        raise Damaged(message, code="rollback", position=walk.position + 1)
+    if earlier and forked is None:
+        message = (
+            f"the earlier checkpoint is of entry {earlier.position}; put its archive ahead of this export"
+        )
+        raise Damaged(message, code="archived", position=earlier.position)
+    if earlier and forked:
+        message = f"entry {earlier.position} is not the one signed earlier"
+        raise Damaged(message, code="rollback", position=earlier.position)
+    return final
+
+
+def _ending(last: bytes | None, rest: Iterator[bytes], walk: Walk) -> Checkpoint:
     after = walk.position + 1
     if last is None and after == 1:
         raise Damaged("the file is empty", code="empty", position=after)
     if last is None:
-        raise Damaged(
-            f"the file ends after entry {walk.position}, without its checkpoint",
-            code="no_checkpoint",
-            position=after,
-        )
+        message = f"the file ends after entry {walk.position}, without its checkpoint"
+        raise Damaged(message, code="no_checkpoint", position=after)
     if not (last.startswith(CHECKPOINT_START) and _is_json(last)):
-        raise walk.fault(last, lines)
+        raise walk.fault(last, rest)
+    return _signed(last, "checkpoint", after)
+
+
+def _signed(line: bytes, kind: str, position: int) -> Checkpoint:
     try:
-        final = Checkpoint.parse(last)
+        stated = Checkpoint.parse(line)
     except InvalidArgumentsError as error:
-        raise Damaged(str(error), code=error.code, position=after) from error
-    if final.to_json().encode() != last or not final.is_signed():
-        raise Damaged("the checkpoint does not match its signature", code="bad_signature", position=after)
-    if next(lines, None):
-        raise Damaged("more lines follow the checkpoint", code="trailing_data", position=after)
-    walk.arrive(final.position, final.hash.encode())
-    if walk.keys and final.key != walk.keys[-1]:
-        raise Damaged(
-            "the checkpoint is not signed by the key of the last rotation",
-            code="untrusted_key",
-            position=after,
-        )
-    if earlier and walk.position < earlier.position:
-        raise Damaged(
-            f"the journal has {walk.position} entries, but once had {earlier.position}",
-            code="rollback",
-            position=after,
-        )
-    if earlier and forked:
-        raise Damaged(
-            f"entry {earlier.position} is not the one signed earlier",
-            code="rollback",
-            position=earlier.position,
-        )
-    return final.key
+        raise Damaged(str(error), code=error.code, position=position) from error
+    if stated.to_json(kind).encode() != line or not stated.is_signed(kind):
+        raise Damaged(f"the {kind} does not match its signature", code="bad_signature", position=position)
+    return stated
 
 
 def _is_json(line: bytes) -> bool:

@@ -24,6 +24,9 @@ class Database(Protocol):
     #: Starts one that locks only the rows that it touches, where the database can.
     begin_shared: str
     skip_locked: str
+    #: LIKE in any case, and how to read a BLOB as text.
+    like: str
+    blob_as_text: str
     #: A query that gives a row if the table `schema_versions` exists.
     is_set_up: str
     #: Whether a commit is on disk even when nobody calls `flush`.

@@ -64,6 +64,7 @@ class Postgres:
     )
     begin = f"{begin_shared};SELECT pg_advisory_xact_lock(hashtext('automorph'))"
     skip_locked = "FOR UPDATE SKIP LOCKED"
+    like, blob_as_text = "ILIKE", "convert_from({}, 'UTF8')"
     is_set_up = "SELECT 1 WHERE to_regclass('schema_versions') IS NOT NULL"
     always_durable = True
 

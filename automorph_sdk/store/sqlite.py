@@ -31,6 +31,7 @@ class SQLite:
     errors: tuple[type[Exception], ...] = (sqlite3.Error, OSError, OverflowError, ValueError)
     begin = begin_shared = "BEGIN IMMEDIATE"
     skip_locked = ""
+    like, blob_as_text = "LIKE", "CAST({} AS TEXT)"
     is_set_up = "SELECT 1 FROM sqlite_master WHERE name = 'schema_versions'"
     always_durable = False
 

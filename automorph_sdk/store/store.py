@@ -177,6 +177,11 @@ class Store:
         rows = self.query(sql, params)
         return rows[0] if rows else None
 
+    def like(self, column: str, *, blob: bool = False) -> str:
+        """Return SQL that matches a column with one pattern, in any ASCII case. `!` escapes `%` and `_`."""
+        text = self._database.blob_as_text.format(column) if blob else column
+        return f"{text} {self._database.like} ? ESCAPE '!'"
+
     async def call(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Run blocking store work off the event loop, in order. Once asked for, it runs even if cancelled.
 

@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import math
 import re
 import sys
 import time
@@ -16,6 +17,7 @@ from automorph_sdk.cli.oversight.halt import run_id
 from automorph_sdk.client.profile import Profile
 from automorph_sdk.errors import InvalidArgumentsError, StoreError
 from automorph_sdk.journal import Entry, Journal, Verification, verify_export, verify_runproof
+from automorph_sdk.journal.verify import NOT_PINNED
 from automorph_sdk.store import Store
 
 _EXIT_CODES = {"trusted": 0, "failed": 4, "unanchored": 14}
@@ -36,17 +38,21 @@ def command() -> None:
 @_limit_option
 @click.option("--run", help="Only this run's entries.")
 @click.option("--kind", help="Only entries of this kind, such as intent or outcome.")
+@click.option("--search", "text", default="", help="Only entries that hold each of these words.")
 @click.option("--follow", "-f", is_flag=True, help="Keep printing new entries; with --json, one a line.")
 @json_option
 @profile_option
 def show(
-    profile: Profile, limit: int, run: str | None, kind: str | None, follow: bool, as_json: bool
+    profile: Profile, limit: int, run: str | None, kind: str | None, text: str, follow: bool, as_json: bool
 ) -> None:
     """Print the newest entries."""
+    if text and follow:
+        raise InvalidArgumentsError("--search does not go with --follow")
     with Journal(profile.store) as journal:
         run = run and run_id(journal, run)
         seen = max((entry.position for entry in journal.newest(1)), default=0)
-        entries = journal.newest(limit, before=seen + 1, run=run, kind=kind)[::-1]
+        found = journal.search(text, limit, before=seen + 1, run=run, kind=kind, seconds=math.inf)
+        entries = found.entries[::-1]
         if as_json and not follow:
             print_json([entry._asdict() for entry in entries])
             return
@@ -91,18 +97,19 @@ def runs(profile: Profile, limit: int, as_json: bool) -> None:
 @command.command()
 @click.argument("file", type=click.Path(dir_okay=False, allow_dash=True), default="-")
 @click.option("--run", help="Export this run as a RunProof.")
+@click.option("--archives", type=click.Path(file_okay=False), help="Where `prune --to` put the run.")
 @profile_option
-def export(profile: Profile, file: str, run: str | None) -> None:
+def export(profile: Profile, file: str, run: str | None, archives: str | None) -> None:
     """Write the journal, signed, to FILE or to standard output."""
     target = sys.stdout.buffer if file == "-" else file
     with Journal(profile.store) as journal:
         if run is None:
             checkpoint = journal.export(target)
-            count, signer = checkpoint.position, checkpoint.key
+            what, signer = f"the journal up to entry {checkpoint.position}", checkpoint.key
         else:
-            proof = journal.export_run(run_id(journal, run), target)
-            count, signer = len(proof["trace"]), proof["identity"]["signer"]["public_key"]
-    note(f"Exported {count} entries, signed by {signer}")
+            proof = journal.export_run(run_id(journal, run), target, archives=archives)
+            what, signer = f"{len(proof['trace'])} entries", proof["identity"]["signer"]["public_key"]
+    note(f"Exported {what}, signed by {signer}")
 
 
 @command.command()
@@ -136,7 +143,7 @@ def verify(
         with reader:
             result = _verify_file(reader, keys, distrust, checkpoint)
         if result.verdict == "unanchored" and result.key == _own_key(profile):
-            message = f"the record is whole, and signed by this profile's key {result.key}"
+            message = f"{result.message.removesuffix(NOT_PINNED)}, this profile's key"
             result = result._replace(verdict="trusted", message=message)
     if as_json:
         print_json(result._asdict())

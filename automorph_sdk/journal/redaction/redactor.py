@@ -13,8 +13,8 @@ from typing import Any
 
 import orjson
 
-from automorph_sdk.journal.secrets import (
-    REDACTED as REDACTED,
+from automorph_sdk.journal.redaction.secrets import (
+    REDACTED,
     SECRET_ENDINGS,
     is_secret_field,
     is_seed_phrase,
