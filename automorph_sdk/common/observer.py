@@ -62,6 +62,18 @@ def payment(job_id: str | None, purpose: str, amount: int, chain: str, txid: str
         telemetry.paid.add(float(abs(amount)), _attributes(_fields(purpose=purpose, chain=chain)))
 
 
+def service(name: str, state: str, health: str | None = None) -> None:
+    """Report that a worker, seller or gateway has started or stopped."""
+    _report(
+        logging.getLogger(f"{SCOPE}.service"),
+        logging.INFO,
+        "service",
+        service=name,
+        state=state,
+        health=health,
+    )
+
+
 def trace_id(job_id: str) -> int:
     """Return the id of a job's trace, which is the same in every process."""
     return int.from_bytes(sha256(job_id.encode()).digest()[:16])
@@ -100,13 +112,15 @@ def job_span(job_id: str, name: str) -> Iterator[None]:
 def log_to_stderr(level: int | str = logging.INFO, json: bool = False) -> None:
     """Write the SDK's records from `level` up to stderr, a line each. A later call replaces this one."""
     logger = logging.getLogger(SCOPE)
-    logger.handlers = [handler for handler in logger.handlers if not isinstance(handler, _StderrHandler)]
-    logger.addHandler(_StderrHandler(json))
+    logger.handlers = [handler for handler in logger.handlers if not isinstance(handler, StderrHandler)]
+    logger.addHandler(StderrHandler(json))
     logger.setLevel(level.upper() if isinstance(level, str) else level)
     logger.propagate = False
 
 
-class _StderrHandler(logging.Handler):
+class StderrHandler(logging.Handler):
+    """Writes a record as one line of text or JSON, whatever its message holds."""
+
     def __init__(self, as_json: bool) -> None:
         super().__init__()
         self._as_json = as_json

@@ -200,6 +200,7 @@ class Store:
         import asyncio
 
         from automorph_sdk.common import observer
+        from automorph_sdk.common.network import backoff
 
         give_up, attempt = time.monotonic() + seconds, 0
         while True:
@@ -207,7 +208,7 @@ class Store:
                 return await self.call(function, *args)
             except StoreError as error:
                 attempt += 1
-                pause = min(0.05 * 2 ** min(attempt, 5), 1.0)
+                pause = backoff(attempt - 1, longest=1.0)
                 if error.code != OUTAGE or min(give_up - time.monotonic(), seconds_left(seconds)) < pause:
                     raise
                 observer.retry("store", attempt, error)
