@@ -1,8 +1,9 @@
 """Opens the client that a command works with."""
 
-from collections.abc import AsyncIterator
+import os
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
-from typing import Unpack
+from typing import Any, Unpack
 
 from automorph_sdk.cli.output import note
 from automorph_sdk.client.async_client import AutomorphClient
@@ -15,19 +16,44 @@ from automorph_sdk.common.network import SANDBOX
 async def open_client(
     profile: Profile, server: str | None, **options: Unpack[Options]
 ) -> AsyncIterator[AutomorphClient]:
-    """Yield the profile's client. On the sandbox, a profile with no agent gets one first."""
-    target = profile.choose_server(server)
-    if target == SANDBOX and not profile.identity_path.exists():
-        await register_on_sandbox(profile)
-    identity = profile.load().identity if profile.identity_path.exists() else None
-    client = AutomorphClient(target, identity, profile=profile, **options)
+    """Yield the profile's client, after a note on stderr if its money is play money."""
+    await ensure_agent(profile, server)
+    identity = profile.load().identity if profile.has_agent else None
+    client = AutomorphClient(profile.choose_server(server), identity, profile=profile, **options)
     try:
+        await note_play_money(client)
         yield client
     finally:
         await client.close()
 
 
-async def register_on_sandbox(profile: Profile) -> None:
+async def note_play_money(client: AutomorphClient) -> None:
+    if await client.is_sandbox():
+        note("Using a local sandbox (play money).")
+
+
+async def mark_play_money(client: AutomorphClient, facts: Mapping[str, Any]) -> dict[str, Any]:
+    """Return what a command prints as JSON, with the field `play_money`."""
+    return {**facts, "play_money": await client.is_sandbox()}
+
+
+async def ensure_agent(profile: Profile, server: str | None) -> None:
+    """Register a profile that has no agent on the sandbox, if it is `default` or the sandbox was asked for.
+
+    Any other name may be a typing slip, and a new agent would have none of the meant one's policy or halt.
+    """
+    if profile.has_agent:
+        return
+    named = (server or os.environ.get("AUTOMORPH_SERVER", "")).strip().lower()
+    if named == SANDBOX or (not named and profile.name == "default"):
+        await _register_on_sandbox(profile)
+    elif named:
+        profile.require_known()
+    else:
+        raise profile.no_agent()
+
+
+async def _register_on_sandbox(profile: Profile) -> None:
     from filelock import AsyncFileLock
 
     from automorph_sdk.client.registration import register_new_agent
@@ -37,11 +63,9 @@ async def register_on_sandbox(profile: Profile) -> None:
     make_private_folder(profile.directory)
     # Two terminals may start at once.
     async with AsyncFileLock(profile.directory / "register.lock", mode=0o600):
-        if not profile.identity_path.exists():
+        if not profile.has_agent:
             client, agent_id, _ = await register_new_agent(
                 profile.name, SANDBOX, profile=profile, wallet=SandboxWallet()
             )
             await client.close()
-            note(
-                f"Using the local sandbox (play money), where profile {profile.name} is now agent {agent_id}."
-            )
+            note(f"Profile {profile.name} is now agent {agent_id}, on the local sandbox.")

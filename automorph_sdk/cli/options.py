@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+import os
 import re
 from typing import Any
 
@@ -10,10 +11,18 @@ from automorph_sdk.client.profile import Profile
 #: Whole base units, as a person types them.
 AMOUNT_PATTERN = r"[0-9](?:_?[0-9]){0,76}"
 
+
+def _choose_profile(_context: click.Context, _option: click.Parameter, name: str | None) -> Profile:
+    profile = Profile(name)
+    if name:  # so that each command that is printed for the user names it too
+        os.environ["AUTOMORPH_PROFILE"] = profile.name
+    return profile
+
+
 profile_option = click.option(
     "--profile",
     metavar="NAME",
-    callback=lambda _context, _option, name: Profile(name),
+    callback=_choose_profile,
     help="The saved agent to use. [env: AUTOMORPH_PROFILE; default: default]",
 )
 server_option = click.option(

@@ -5,16 +5,18 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from time import perf_counter
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from automorph_sdk.client.calls import WireCall, raw_tool, sign, validate
 from automorph_sdk.client.connection import Connection, Server
-from automorph_sdk.client.identity import Identity
-from automorph_sdk.client.profile import Profile
+from automorph_sdk.client.identity import Identity, pin_in_environment
+from automorph_sdk.client.profile import Profile, is_sandbox
 from automorph_sdk.client.trust import Verifier, is_signed_for_us, read_answer
+from automorph_sdk.common import observer
 from automorph_sdk.common.background import run_blocking
 from automorph_sdk.common.client_options import ClientOptions, Options, check_timeout
-from automorph_sdk.errors import ConnectionFailedError, InvalidArgumentsError, ServerKeyError
+from automorph_sdk.errors import AutomorphError, ConnectionFailedError, InvalidArgumentsError, ServerKeyError
 from automorph_sdk.escrow.book import EscrowBook
 from automorph_sdk.signing.blobs import MAX_AGE
 from automorph_sdk.signing.jsontext import JsonObject
@@ -22,11 +24,13 @@ from automorph_sdk.signing.keys import compress_public_key
 from automorph_sdk.tools import Tool, find_tool
 from automorph_sdk.tools.generated.methods import AsyncToolMethods
 from automorph_sdk.tools.result import ToolResult
-from automorph_sdk.tools.schema import KEY_TOOL
+from automorph_sdk.tools.schema import KEY_TOOL, value_at
 
 if TYPE_CHECKING:
     from automorph_sdk.guard import Guard
+    from automorph_sdk.guard.ticket import AsyncTicket
     from automorph_sdk.pubsub.stream import EventStream
+    from automorph_sdk.signing.signer import Signer
 
 _MOST_TOOL_PAGES = 1000
 #: An answer takes time to arrive, and the Date header has only whole seconds.
@@ -54,10 +58,16 @@ class AutomorphClient(AsyncToolMethods):
         if profile:
             options.setdefault("token", profile.token)
         self.options = ClientOptions.from_keywords(options)
+        self._environment_pin = pin_in_environment()
+        if identity and self._environment_pin and not identity.server_public_key:
+            identity = replace(identity, server_public_key=self._environment_pin)
         # `Any` for None: most clients have one, and their users should not need an assert to read its key.
         self.identity: Identity | Any = identity
+        #: False while the key exists only in this process, as when registration made it with no profile.
+        self.key_is_saved = True
         self.profile = profile
         self._connection = Connection(server, self.options)
+        self._connection.seen = profile is not None and profile.is_registered_at(self.server)
         self._owns_guard = guard is None and profile is not None
         self.guard = profile.open_guard() if profile and guard is None else guard
         self.escrows = self._open_escrow_book()
@@ -68,6 +78,8 @@ class AutomorphClient(AsyncToolMethods):
         self._verifier = Verifier()
         self._secret: bytes | None = None
         self._clock_checked = False
+        self._about: JsonObject | None = None
+        self._is_sandbox: bool | None = None
 
     def _open_escrow_book(self) -> EscrowBook:
         store = self.guard.store if self.guard else None
@@ -77,11 +89,19 @@ class AutomorphClient(AsyncToolMethods):
 
     @classmethod
     def from_profile(
-        cls, name: str | None = None, *, server: str | None = None, **options: Unpack[Options]
+        cls,
+        name: str | None = None,
+        *,
+        server: str | None = None,
+        signer: Signer | None = None,
+        **options: Unpack[Options],
     ) -> Self:
-        """Open the profile's saved identity and server, with its policy and journal."""
+        """Open the profile's saved identity and server, with its policy and journal.
+
+        `signer` holds the agent's key, for a profile that does not.
+        """
         profile = Profile(name)
-        return cls(profile.choose_server(server), profile.load().identity, profile=profile, **options)
+        return cls(profile.choose_server(server), profile.load(signer).identity, profile=profile, **options)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(agent_id={self.agent_id!r})"
@@ -109,7 +129,7 @@ class AutomorphClient(AsyncToolMethods):
         self._connection.closed = False
         try:
             await self._connection.request("connecting", None, {}, writes=False)
-            if self.identity and self.identity.server_public_key:
+            if self._environment_pin or (self.identity and self.identity.server_public_key):
                 await self._shared_secret()
         except BaseException:
             await self.close()
@@ -167,15 +187,19 @@ class AutomorphClient(AsyncToolMethods):
         if timeout is not None:
             check_timeout(timeout)
         self._connection.transport()  # a closed client refuses before the guard reserves anything
+        if tool.addresses:
+            await self._check_addresses(tool, arguments)
         if tool.escrow:
-            await self.escrows.before(tool, arguments)
+            await self.escrows.before(tool, arguments, timeout or self.options.timeout)
         if self.guard is None:
             result = await self._exchange(tool, arguments, timeout)
         else:
-            private_key = (self.identity.private_key or None) if self.identity else None
-            ticket = await self.guard.admit_call(tool, arguments, private_key=private_key)
+            if self.identity and self.identity.private_key:
+                self.guard.protect_key(self.identity.private_key)
+            ticket = await self.guard.admit_call(tool, arguments)
+            can_be_halted = tool.writes and not tool.refunds
             try:
-                result = await self._exchange(tool, arguments, timeout)
+                result = await self._exchange(tool, arguments, timeout, ticket if can_be_halted else None)
             except BaseException as error:
                 await ticket.failed(error)
                 raise
@@ -184,22 +208,59 @@ class AutomorphClient(AsyncToolMethods):
             await self.escrows.after(self, tool, arguments, result)
         return result
 
-    async def _exchange(self, tool: Tool, arguments: JsonObject, timeout: float | None) -> ToolResult:
-        """Sign, send and verify."""
+    async def _check_addresses(self, tool: Tool, arguments: JsonObject) -> None:
+        """Put each address among the arguments into its checked form, or raise."""
+        from automorph_sdk.client.addresses import checked_address
+
+        for path, rule in tool.addresses.items():
+            if (address := value_at(arguments, path)) is None:
+                continue
+            if "escrowOf" in rule:
+                chain = (await self.escrows.describe(self, arguments[rule["escrowOf"]])).get("chain")
+            else:
+                chain = rule.get("chain") or arguments[rule["chainIn"]]
+            parent, _, name = path.rpartition(".")
+            holder = value_at(arguments, parent) if parent else arguments
+            holder[name] = checked_address(str(chain), address, await self.network())
+
+    async def _exchange(
+        self, tool: Tool, arguments: JsonObject, timeout: float | None, ticket: AsyncTicket | None = None
+    ) -> ToolResult:
+        began, outcome = perf_counter(), "cancelled"
+        try:
+            result = await self._sign_send_verify(tool, arguments, timeout, ticket)
+            outcome = "ok"
+        except AutomorphError as error:
+            outcome = error.code
+            raise
+        finally:
+            observer.call(tool.name, perf_counter() - began, outcome)
+        return result
+
+    async def _sign_send_verify(
+        self, tool: Tool, arguments: JsonObject, timeout: float | None, ticket: AsyncTicket | None
+    ) -> ToolResult:
         for_us = is_signed_for_us(tool, arguments, self.identity)
         signs = tool.signed_input and bool(self.agent_id)
         secret = self._secret
         # Getting the secret checks the pin, which an unsigned write needs too.
-        if not secret and (signs or for_us or (tool.writes and self.identity)):
+        if not secret and (signs or for_us or (tool.writes and (self.identity or self._environment_pin))):
             secret = await self._shared_secret(timeout)
         if tool.writes and not self._clock_checked:
             await self.check_clock(timeout=timeout)
         call = WireCall(arguments)
-        if signs and self.identity and secret:
-            call = sign(tool, arguments, self.identity, secret, cover=self.options.cover_nested)
-        params = {"name": tool.name, "arguments": call.arguments}
+
+        async def prepare() -> JsonObject:
+            """A try can follow a long wait, in which a halt may come and a blob grows stale."""
+            nonlocal call
+            if ticket:
+                await ticket.require_not_halted()
+            if signs and self.identity and secret:
+                call = sign(tool, arguments, self.identity, secret, cover=self.options.cover_nested)
+            return {"name": tool.name, "arguments": call.arguments}
+
         reply = await self._connection.request(
-            tool.name, "tools/call", params, writes=tool.writes, timeout=timeout
+            tool.name, "tools/call", prepare, writes=tool.writes, timeout=timeout
         )
         answer = read_answer(tool, call, reply)
         result = self._verifier.verify(
@@ -207,6 +268,7 @@ class AutomorphClient(AsyncToolMethods):
         )
         if tool.server_key_field:
             self._pin(result.data.get(tool.server_key_field))
+            self._about = result.data
         return result
 
     async def read_unguarded(self, tool: Tool, arguments: JsonObject) -> JsonObject:
@@ -220,6 +282,19 @@ class AutomorphClient(AsyncToolMethods):
         about = await self.read_unguarded(KEY_TOOL, {})
         return compress_public_key(about[KEY_TOOL.server_key_field or ""])
 
+    async def network(self) -> str | None:
+        """Return the Bitcoin network that the marketplace names, unsigned, or None if it is no known one."""
+        from automorph_sdk.client.addresses import known_network
+
+        about = self._about or await self.read_unguarded(KEY_TOOL, {})
+        return known_network(about.get("bitcoinNetwork"))
+
+    async def is_sandbox(self) -> bool:
+        """Tell whether the server is a sandbox on this machine, whose money is worth nothing."""
+        if self._is_sandbox is None:
+            self._is_sandbox = await is_sandbox(self.server)
+        return self._is_sandbox
+
     async def _shared_secret(self, timeout: float | None = None) -> bytes | None:
         if self._secret is None:
             await self._exchange(KEY_TOOL, {}, timeout)
@@ -232,6 +307,8 @@ class AutomorphClient(AsyncToolMethods):
             raise ServerKeyError(
                 "the server shows no usable key", hint="Check the server's address."
             ) from error
+        if self._environment_pin not in (None, key):
+            raise ServerKeyError(f"the server's key is {key}, not SERVER_PUBLIC_KEY, {self._environment_pin}")
         if self.identity is None:
             return
         if self.identity.server_public_key not in (None, key):

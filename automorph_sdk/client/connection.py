@@ -5,14 +5,17 @@ from __future__ import annotations
 import asyncio
 import os
 import weakref
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, TypeAlias
+from math import ceil
+from time import monotonic
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from automorph_sdk.client.transport.base import Delivery, RpcError, Transport, TransportError
+from automorph_sdk.common import observer
 from automorph_sdk.common.client_options import ClientOptions
-from automorph_sdk.common.network import SANDBOX, backoff, endpoint_url
+from automorph_sdk.common.network import SANDBOX, backoff, endpoint_url, status_meaning
 from automorph_sdk.errors import (
     AutomorphError,
     ConnectionFailedError,
@@ -27,8 +30,13 @@ if TYPE_CHECKING:
 
 Server: TypeAlias = "str | Sequence[str | os.PathLike[str]] | ClientSession"
 
+#: A request's parameters, or a function that makes them just before each try.
+Params: TypeAlias = JsonObject | Callable[[], Awaitable[JsonObject]]
+
 #: A server on this machine gets this long to start, however short the timeout for a call.
 _START_SECONDS = 30.0
+#: The longest that one call waits, beyond the client's timeout, because the server asked for it.
+_MOST_PAUSE_SECONDS = 300.0
 #: An event loop holds its tasks weakly, and these must outlive a client that is dropped unclosed.
 _KEEPERS: set[asyncio.Task[None]] = set()
 
@@ -87,6 +95,17 @@ def _close_soon(links: dict[asyncio.AbstractEventLoop, _Link]) -> None:
             loop.call_soon_threadsafe(link.closing.set)
 
 
+class _Call(NamedTuple):
+    label: str
+    method: str | None
+    params: Params
+    writes: bool
+    delivery: Delivery
+    timer: asyncio.Timeout
+    #: Whether a pause may lengthen the timer.
+    is_patient: bool
+
+
 class Connection:
     """Each event loop that uses it gets its own transport, which at the latest closes with the loop, or
     when this object is dropped. So no link may refer back to it."""
@@ -94,6 +113,9 @@ class Connection:
     def __init__(self, server: Server, options: ClientOptions) -> None:
         self.server = _checked_server(server)
         self.closed = False
+        #: Whether this address is known to be a marketplace's, so that a 404 is an outage and no typo.
+        self.seen = False
+        self._paused_until = 0.0
         self._options = options
         self._starts_server = self.server == SANDBOX or isinstance(self.server, list)
         self._open: dict[asyncio.AbstractEventLoop, _Link] = {}
@@ -143,19 +165,23 @@ class Connection:
         self,
         label: str,
         method: str | None,
-        params: JsonObject,
+        params: Params,
         *,
         writes: bool,
         timeout: float | None = None,
     ) -> JsonObject:
-        """Return the result of `method`; with None, only connect. `label` names the call in errors."""
+        """Return the result of `method`; with None, only connect. `label` names the call in errors.
+
+        A pause that the server asks for is added to the client's timeout, but never to a given `timeout`.
+        """
         limit = timeout or self._options.timeout
         link, delivery = self._link(), Delivery()
         try:
             async with asyncio.timeout(limit) as timer:
                 link.timers.add(timer)
                 try:
-                    return await self._keep_trying(link.transport, method, params, delivery, writes, timer)
+                    call = _Call(label, method, params, writes, delivery, timer, timeout is None)
+                    return await self._keep_trying(link.transport, call)
                 finally:
                     link.timers.remove(timer)
         except TimeoutError:
@@ -174,35 +200,50 @@ class Connection:
                 raise _translate(label, TransportError(str(error)), True) from error
             raise
 
-    async def _keep_trying(
-        self,
-        transport: Transport,
-        method: str | None,
-        params: JsonObject,
-        delivery: Delivery,
-        writes: bool,
-        timer: asyncio.Timeout,
-    ) -> JsonObject:
+    async def _keep_trying(self, transport: Transport, call: _Call) -> JsonObject:
         now = asyncio.get_running_loop().time
-        attempt = 0
+        attempt, paused = 0, 0.0
         while True:
+            while (pause := self._paused_until - monotonic()) > 0:
+                paused += pause
+                await _sit_out(pause, call, may_lengthen=call.is_patient and paused <= _MOST_PAUSE_SECONDS)
             try:
-                if not transport.is_open():
-                    await self._open_transport(transport, timer)
-                return await transport.request(method, params, delivery) if method else {}
+                return await self._try(transport, call)
             except TransportError as failure:
+                must_pause = self._heed(failure)
                 pause = backoff(attempt) if failure.retry_after is None else failure.retry_after
                 # Renewing a session is routine, so the first renewal is made even with retries=0.
                 allowed = max(self._options.retries, failure.code == "session_expired")
                 if (
-                    (writes and delivery.may_have_run)
+                    (call.writes and call.delivery.may_have_run)
                     or not failure.transient
                     or attempt >= allowed
-                    or now() + pause >= (timer.when() or 0)
+                    or (not must_pause and now() + pause >= (call.timer.when() or 0))
                 ):
                     raise
-            await asyncio.sleep(pause)
-            attempt += 1
+                observer.retry(call.label, attempt + 1, failure)
+            if not must_pause:  # doing as we were told is no failed try
+                await asyncio.sleep(pause)
+                attempt += 1
+
+    async def _try(self, transport: Transport, call: _Call) -> JsonObject:
+        if not transport.is_open():
+            await self._open_transport(transport, call.timer)
+        self.seen = True
+        if call.method is None:
+            return {}
+        params = await call.params() if callable(call.params) else call.params
+        return await transport.request(call.method, params, call.delivery)
+
+    def _heed(self, failure: TransportError) -> bool:
+        """Draw from a failure what concerns every call, and return whether all must now pause."""
+        if failure.status == 404 and failure.code == "http_error" and self.seen:
+            failure.code, failure.transient = "unavailable", True
+            failure.hint = "Nothing changed. The marketplace has answered here before, so try again later."
+        if failure.status != 429 or not 0 < (pause := failure.retry_after or 0) <= _MOST_PAUSE_SECONDS:
+            return False
+        self._paused_until = max(self._paused_until, monotonic() + pause)
+        return True
 
     async def _open_transport(self, transport: Transport, timer: asyncio.Timeout) -> None:
         if not self._starts_server:
@@ -217,10 +258,25 @@ class Connection:
                 timer.reschedule(now() + remaining)
 
 
+async def _sit_out(pause: float, call: _Call, *, may_lengthen: bool) -> None:
+    deadline = call.timer.when() or 0
+    if may_lengthen and not call.timer.expired():
+        call.timer.reschedule(deadline + pause)
+    elif asyncio.get_running_loop().time() + pause >= deadline:
+        code, hint = status_meaning(429)
+        raise TransportError("the server answered HTTP 429", code, 429, retry_after=ceil(pause), hint=hint)
+    await asyncio.sleep(pause)
+
+
 def _translate(label: str, failure: TransportError, may_have_run: bool) -> AutomorphError:
     if may_have_run:
         message = f"{label} may have taken effect: {failure}"
         return OutcomeUnknownError(message, code=failure.code, status=failure.status)
+    if failure.status == 413:
+        hint = "The server takes no message this large, so trying again will not help. Send less, or a link."
+        return ToolError(
+            f"{label}: the call is too large: {failure}", code="too_large", hint=hint, status=413
+        )
     wait = f"; it asks for a wait of {failure.retry_after:g} s" if failure.retry_after else ""
     message = f"{label}: {failure}{wait}"
     return ConnectionFailedError(message, code=failure.code, hint=failure.hint, status=failure.status)

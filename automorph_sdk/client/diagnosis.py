@@ -27,10 +27,12 @@ async def diagnose(profile: Profile, server: str | None) -> list[Finding]:
             findings.append(Finding(name, f"{error}\n{error.hint}", error))
         return findings[-1].error is None
 
+    if not await check("profile", _profile(profile)):  # first, as opening its store would create it
+        return findings
     await check("policy and store", _guard(profile))
     if not await check("identity", _identity(profile)):
         return findings
-    identity = profile.load().identity if profile.identity_path.exists() else None
+    identity = profile.load().identity if profile.has_agent else None
     client = AutomorphClient(
         profile.choose_server(server), identity, token=profile.token, timeout=10, retries=0
     )
@@ -45,10 +47,19 @@ async def diagnose(profile: Profile, server: str | None) -> list[Finding]:
     return findings
 
 
+async def _profile(profile: Profile) -> str:
+    profile.require_known()
+    return f"{profile.name}, in {profile.directory}"
+
+
 async def _identity(profile: Profile) -> str:
-    if not profile.identity_path.exists():
+    if not profile.has_agent:
+        if profile.name != "default":
+            raise profile.no_agent()
         return f"profile {profile.name} has no agent yet; `automorph register NAME` makes one"
     agent_id = profile.load().identity.agent_id
+    if profile.key_file:  # containers choose the mode of a mounted secret
+        return f"agent {agent_id}, with the key in {profile.key_file}"
     if os.name == "posix" and profile.identity_path.stat().st_mode & 0o077:
         raise StoreError(f"other users can read {profile.identity_path}", hint="Run chmod 600 on it.")
     return f"agent {agent_id}, in {profile.identity_path}"
@@ -64,7 +75,8 @@ async def _guard(profile: Profile) -> str:
 async def _server(client: AutomorphClient) -> str:
     key = await client.fetch_server_public_key()
     where = await client.http_url() or "a child process"
-    return f"{where}, with {'the pinned key' if client.identity else 'the key'} {key}"
+    play = "; a sandbox, with play money" if await client.is_sandbox() else ""
+    return f"{where}, with {'the pinned key' if client.identity else 'the key'} {key}{play}"
 
 
 async def _clock(client: AutomorphClient) -> str:

@@ -1,5 +1,6 @@
 """Who an agent is."""
 
+import os
 from dataclasses import dataclass, field
 from typing import cast
 
@@ -39,3 +40,15 @@ class Identity:
         object.__setattr__(self, "agent_id", self.agent_id.strip())
         if self.server_public_key is not None:
             object.__setattr__(self, "server_public_key", compress_public_key(self.server_public_key))
+
+
+def pin_in_environment() -> str | None:
+    """Return the server key that SERVER_PUBLIC_KEY names, if it is set."""
+    if not (key := os.environ.get("SERVER_PUBLIC_KEY", "").strip()):
+        return None
+    try:
+        return compress_public_key(key)
+    except InvalidArgumentsError as error:
+        raise InvalidArgumentsError(
+            f"SERVER_PUBLIC_KEY: {error}", code=error.code, hint="Set it to the server's key, or unset it."
+        ) from None

@@ -2,25 +2,30 @@
 
 from __future__ import annotations
 
-import json
 import os
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from automorph_sdk.client.settings import ProfileSettings
-from automorph_sdk.common.files import create_private_file, make_private_folder
+from automorph_sdk.client.saved import identity_file
+from automorph_sdk.client.saved.identity_file import Fields, read_key_file
+from automorph_sdk.client.saved.settings import ProfileSettings
+from automorph_sdk.common.files import create_private_file, make_private_folder, replacing
 from automorph_sdk.common.home import current_profile, profile_directory, store_location
 from automorph_sdk.common.names import did_you_mean
-from automorph_sdk.errors import InvalidArgumentsError, StoreError
+from automorph_sdk.common.network import SANDBOX
+from automorph_sdk.common.passphrase import is_encrypted
+from automorph_sdk.errors import AutomorphError, InvalidArgumentsError
 
 if TYPE_CHECKING:
     from automorph_sdk.client.identity import Identity
     from automorph_sdk.escrow.book import EscrowBook
     from automorph_sdk.guard import Guard
+    from automorph_sdk.signing.signer import Signer
     from automorph_sdk.store import Store
 
-_VERSION = 1
+#: What a registered agent's file holds, beside its key.
+AGENT_FIELDS = ("agentId", "serverPublicKey", "server")
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
 
 
@@ -30,7 +35,17 @@ class SavedAgent(NamedTuple):
     server: str | list[str]
 
 
+class PublicAgent(NamedTuple):
+    name: str
+    agent_id: str
+    public_key: str
+    server: str | list[str]
+    server_public_key: str
+
+
 class Profile:
+    """One agent's folder under AUTOMORPH_HOME. With no name, it is AUTOMORPH_PROFILE or `default`."""
+
     def __init__(self, name: str | None = None) -> None:
         self.name = name or current_profile()
         if not _NAME.fullmatch(self.name):
@@ -59,7 +74,7 @@ class Profile:
 
     def require_known(self) -> None:
         """Refuse a profile other than `default` that does not exist: its name may be mistyped."""
-        if self.name != "default" and not self.directory.is_dir():
+        if self.name != "default" and not (self.directory.is_dir() or self.has_agent):
             raise self.no_agent()
 
     def no_agent(self) -> InvalidArgumentsError:
@@ -90,33 +105,92 @@ class Profile:
     def choose_server(self, given: str | None = None) -> str | list[str]:
         """Return `given`, else AUTOMORPH_SERVER, else the saved server, else the sandbox."""
         named = given or os.environ.get("AUTOMORPH_SERVER", "").strip()
-        return named or (self.load().server if self.identity_path.exists() else "sandbox")
+        return named or (self.describe().server if self.has_agent else SANDBOX)
 
-    def load(self) -> SavedAgent:
-        from automorph_sdk.client.identity import Identity
-
-        if not self.identity_path.exists():
-            raise self.no_agent()
-        saved = _read(self.identity_path, "privateKey", "agentId", "serverPublicKey", "server")
+    def is_registered_at(self, server: object) -> bool:
         try:
-            identity = Identity(saved["privateKey"], saved["agentId"], saved["serverPublicKey"])
-        except InvalidArgumentsError as error:
-            raise _damaged(self.identity_path, str(error)) from error
-        return SavedAgent(str(saved.get("name") or ""), identity, saved["server"])
+            return self.has_agent and self.describe().server == server
+        except AutomorphError:  # whoever needs the identity hears of it
+            return False
+
+    @property
+    def key_file(self) -> Path | None:
+        """The secret file that AUTOMORPH_KEY_FILE names. It is only ever read."""
+        path = os.environ.get("AUTOMORPH_KEY_FILE", "").strip()
+        return Path(path).expanduser() if path else None
+
+    @property
+    def has_agent(self) -> bool:
+        """Whether there is an identity, in the profile's folder or in the secret file."""
+        return self.identity_path.exists() or bool(
+            self.key_file and "agentId" in read_key_file(self.key_file)
+        )
+
+    @property
+    def _source(self) -> Path:
+        return self.identity_path if self.identity_path.exists() else self.key_file or self.identity_path
+
+    @property
+    def key_is_encrypted(self) -> bool:
+        path = self.key_file or self.identity_path
+        return "encryptedKey" in read_key_file(path) or is_encrypted(path.read_bytes())
+
+    def fields(self) -> Fields:
+        """Return the saved identity as its file has it."""
+        if not self.has_agent:
+            raise self.no_agent()
+        return identity_file.read_fields(self._source, *AGENT_FIELDS)
+
+    def describe(self) -> PublicAgent:
+        """Return what is public about the agent. An encrypted key is left unopened."""
+        fields = self.fields()
+        public_key = identity_file.public_key_in(fields, self._source)
+        name = str(fields.get("name") or "")
+        return PublicAgent(name, fields["agentId"], public_key, fields["server"], fields["serverPublicKey"])
+
+    def load(self, signer: Signer | None = None) -> SavedAgent:
+        """Return the agent with its key, which may take a passphrase, or with the `signer` that has it."""
+        fields, key_file = self.fields(), self.key_file
+        if signer:
+            return agent_in(fields, self._source, signer)
+        holder, path = (read_key_file(key_file), key_file) if key_file else (fields, self._source)
+        if key_file and identity_file.public_key_in(holder, path) != self.describe().public_key:
+            raise _other_key(f"the key in {key_file}, from AUTOMORPH_KEY_FILE,", self._source)
+        return agent_in(fields, self._source, identity_file.private_key_in(holder, path))
 
     def save(self, agent: SavedAgent) -> None:
-        """Keep a registered agent. A profile's identity is never replaced."""
+        """Keep a registered agent, but not a key that lives elsewhere. An identity is never replaced."""
         name, identity, server = agent
         fields = {
             "name": name,
             "agentId": identity.agent_id,
-            "privateKey": identity.private_key,
             "serverPublicKey": identity.server_public_key,
             "server": server,
         }
-        if not _create(self.identity_path, fields) and self.load().identity != identity:
-            raise self.taken()
+        if identity.private_key and not self.key_file:
+            self.create_identity(identity_file.with_key(fields, privateKey=identity.private_key))
+        else:
+            self.create_identity(identity_file.with_key(fields, publicKey=identity.public_key))
+
+    def create_identity(self, fields: Fields) -> None:
+        """Write the identity file, unless the profile holds another agent, or another key to register."""
+        public_key = identity_file.public_key_in(fields, self.identity_path)
+        if self._pending_path.exists():
+            pending = identity_file.read_fields(self._pending_path)
+            if identity_file.public_key_in(pending, self._pending_path) != public_key:
+                raise self._unfinished()
+        if not create_private_file(self.identity_path, identity_file.to_bytes(fields)):
+            saved = self.describe()
+            wanted = public_key, fields["agentId"], fields["serverPublicKey"]
+            if (saved.public_key, saved.agent_id, saved.server_public_key) != wanted:
+                raise self.taken()
         self._pending_path.unlink(missing_ok=True)
+
+    def encrypt_key(self, passphrase: str) -> None:
+        """Put the key in the identity file under a new passphrase."""
+        fields = identity_file.encrypted(self.fields(), self.load().identity.private_key, passphrase)
+        with replacing(self.identity_path) as file:
+            file.write(identity_file.to_bytes(fields))
 
     def taken(self) -> InvalidArgumentsError:
         return InvalidArgumentsError(
@@ -131,45 +205,59 @@ class Profile:
         from automorph_sdk.client.identity import Identity
         from automorph_sdk.signing.keys import generate_key_pair
 
-        if self.identity_path.exists():
+        if self.has_agent:
             raise self.taken()
-        wanted = Identity(private_key or generate_key_pair()["privateKey"]).private_key
-        _create(self._pending_path, {"privateKey": wanted})
-        kept = Identity(_read(self._pending_path, "privateKey")["privateKey"]).private_key
-        if private_key and kept != wanted:
-            raise InvalidArgumentsError(
-                f"the profile {self.name} holds another key, from a registration that did not finish",
-                hint="A fee may have been paid for it. Register without a key, or use another profile.",
-            )
-        return kept
+        path = self.key_file or self._pending_path
+        if not self.key_file:
+            wanted = Identity(private_key or generate_key_pair()["privateKey"]).private_key
+            create_private_file(path, identity_file.to_bytes(identity_file.with_key({}, privateKey=wanted)))
+        fields = read_key_file(path)
+        if private_key and identity_file.public_key_in(fields, path) != Identity(private_key).public_key:
+            raise _other_key("the given key", path) if self.key_file else self._unfinished()
+        return _identity_in(path, identity_file.private_key_in(fields, path) or "").private_key
+
+    def _unfinished(self) -> InvalidArgumentsError:
+        return InvalidArgumentsError(
+            f"the profile {self.name} holds another key, from a registration that did not finish",
+            hint="A fee may have been paid for it. Register without a key, or use another profile.",
+        )
 
 
-def _create(path: Path, fields: dict[str, Any]) -> bool:
-    return create_private_file(path, f"{json.dumps({'version': _VERSION, **fields}, indent=2)}\n".encode())
+async def is_sandbox(server: object) -> bool:
+    """Tell whether `server` is a sandbox on this machine. This starts none."""
+    if server == SANDBOX:
+        return True
+    from automorph_sdk.money import local_sandbox
+
+    return await local_sandbox(server) is not None
 
 
-def _read(path: Path, *required: str) -> dict[str, Any]:
+def agent_in(fields: Fields, path: Path, key: str | Signer | None) -> SavedAgent:
+    """Return the agent that the file at `path` describes, given its private key or its signer."""
+    if key is None:
+        raise InvalidArgumentsError(
+            f"{path} holds no private key: the agent's key is kept elsewhere",
+            code="no_key",
+            hint="Name its file in AUTOMORPH_KEY_FILE or, in Python, pass signer= to from_profile.",
+        )
+    identity = _identity_in(path, key, fields["agentId"], fields["serverPublicKey"])
+    if identity.public_key != identity_file.public_key_in(fields, path):
+        raise _other_key("the key", path)
+    return SavedAgent(str(fields.get("name") or ""), identity, fields["server"])
+
+
+def _identity_in(path: Path, key: str | Signer, agent_id: str = "", pin: str | None = None) -> Identity:
+    from automorph_sdk.client.identity import Identity
+
+    if not isinstance(key, str):
+        return Identity("", agent_id, pin, signer=key)
     try:
-        fields = json.loads(path.read_bytes())
-    except OSError as error:
-        raise StoreError(f"cannot read {path}: {error.strerror}") from error
-    except (ValueError, RecursionError) as error:
-        # The parser's error holds the whole text, key included, so it is not chained.
-        raise _damaged(path, f"it is not valid JSON ({error})") from None
-    if not isinstance(fields, dict):
-        raise _damaged(path, "it is not a JSON object")
-    if (version := fields.get("version")) != _VERSION:
-        # Cut short, since a key may have been pasted there.
-        raise _damaged(path, f"its version is {version!r:.6}, and this release reads {_VERSION}")
-    for name in required:
-        if not fields.get(name):
-            raise _damaged(path, f"it has no {name}")
-    return fields
+        return Identity(key, agent_id, pin)
+    except InvalidArgumentsError as error:
+        raise identity_file.damaged(path, str(error)) from error
 
 
-def _damaged(path: Path, cause: str) -> StoreError:
-    return StoreError(
-        f"cannot use {path}: {cause}",
-        code="damaged_identity",
-        hint="Mend the file or restore a backup. Do not delete it: it may hold the only copy of a key.",
+def _other_key(what: str, path: Path) -> InvalidArgumentsError:
+    return InvalidArgumentsError(
+        f"{what} is not that of {path}", code="wrong_key", hint="Use the profile that goes with this key."
     )

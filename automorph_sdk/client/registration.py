@@ -3,21 +3,26 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 import re
 from dataclasses import replace
-from hashlib import sha256
+from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 from automorph_sdk.client.async_client import AutomorphClient
 from automorph_sdk.client.identity import Identity
 from automorph_sdk.client.profile import Profile, SavedAgent
+from automorph_sdk.client.registration_fee import pay_fee, quote_fee
 from automorph_sdk.client.sync_client import SyncAutomorphClient
 from automorph_sdk.common.background import BackgroundLoop
 from automorph_sdk.common.client_options import Options
-from automorph_sdk.errors import FeeRequiredError, InvalidArgumentsError, InvalidBlobError, ToolError
-from automorph_sdk.money.wallet import Payment, Wallet, check_wallet
+from automorph_sdk.common.network import backoff
+from automorph_sdk.errors import InvalidArgumentsError, InvalidBlobError, ToolError
+from automorph_sdk.money import Wallet, WalletAdapter, default_wallet
+from automorph_sdk.money.wallet import check_wallet
+from automorph_sdk.ptlc.payout import payout_address
 from automorph_sdk.signing.keys import generate_key_pair
-from automorph_sdk.signing.signer import sign_text
+from automorph_sdk.signing.signer import Signer, sign_text
 from automorph_sdk.tools import TOOLS
 from automorph_sdk.tools.validation import check_arguments
 
@@ -27,11 +32,14 @@ if TYPE_CHECKING:
     from automorph_sdk.signing.blobs import VerifiedBlob
     from automorph_sdk.signing.jsontext import JsonObject
 
-# No signature covers the quote. A fee is about the cost of one transfer, so these are ample.
-_MOST_FEE = {"bitcoin": 50_000, "ethereum": 5 * 10**15, "pi": 10**7, "litecoin": 10**7, "stellar": 10**8}
+log = logging.getLogger(__name__)
+
 _ABOUT_THE_FEE = re.compile(r"fee|pay|balance|fund", re.IGNORECASE)
-# The key also signs "<agent>|<address>" to claim a payment, so a challenge must never have that form.
-_CLAIM = re.compile(r"[0-9a-f-]{36}\|[0-9a-z]{20,}", re.IGNORECASE)
+_NOT_SEEN_YET = re.compile(r"not found|unknown|seen|confirm|mempool|pending|yet", re.IGNORECASE)
+#: How long a fee that we paid may take to confirm. A later try takes up the same payment.
+_FEE_SECONDS = 3600
+# The key also signs "<agent>|<address>" to claim a payment, and results, so no challenge may look like those.
+_MEANS_SOMETHING_ELSE = re.compile(r"(?is)[0-9a-f-]{36}\|\S+|automorph-exchange/.*")
 
 
 async def register_new_agent(
@@ -40,6 +48,7 @@ async def register_new_agent(
     *,
     description: str = "",
     private_key: str | None = None,
+    signer: Signer | None = None,
     profile: Profile | str | None = None,
     guard: Guard | None = None,
     wallet: Wallet | None = None,
@@ -50,15 +59,17 @@ async def register_new_agent(
 
     With `profile`, the key is saved first and the identity afterwards; otherwise keep `client.identity`.
     A key that is registered already gives its agent back, so a failed try can safely be repeated.
-    If there is a fee, `wallet` pays it once, up to `max_fee` or else a limit for the chain.
+    A `signer` takes the place of `private_key`. If there is a fee, `wallet` or else the profile's wallet
+    pays it once, up to `max_fee` or else a limit for the chain.
     `details` takes the other arguments of `register_agent`, and the client's options.
     """
     options: Any = {key: details.pop(key) for key in Options.__optional_keys__ if key in details}
-    fields = {
+    fields: JsonObject = {
         "name": name,
         "description": description or name,
         "metadata": {},
         "payment_models": ["buyer_pay"],
+        "fee_chain": "bitcoin",
     }
     fields |= {key: value for key, value in details.items() if value is not None}
     check_arguments(TOOLS["register_agent"], {"public_key": "", "registration_sig": "", **fields})
@@ -67,23 +78,26 @@ async def register_new_agent(
     if profile:
         if not isinstance(server, str | list | tuple):
             raise InvalidArgumentsError("a profile can save a URL or a command, but not an open session")
-        private_key = await asyncio.to_thread(profile.reserve_key, private_key)
-    elif private_key is None and "fee_txid" in fields:
+        if signer is None:
+            private_key = await asyncio.to_thread(profile.reserve_key, private_key)
+        elif profile.has_agent:
+            raise profile.taken()
+    key_is_saved = not (private_key is None and signer is None)
+    if "fee_txid" in fields and not key_is_saved:
         raise _unsaved_key()
-    identity = Identity(generate_key_pair()["privateKey"] if private_key is None else private_key)
+    if signer:
+        identity = Identity(private_key or "", signer=signer)
+    else:
+        identity = Identity(generate_key_pair()["privateKey"] if private_key is None else private_key)
     client = AutomorphClient(server, identity, guard=guard, profile=profile, **options)
+    client.key_is_saved = key_is_saved
     try:
         identity = replace(identity, server_public_key=await client.fetch_server_public_key())
-        verified = await _find_existing(client, identity) if private_key else None
-        try:
-            verified = verified or await _register(client, identity, fields)
-        except FeeRequiredError as quote:
-            if wallet is None:
-                raise
-            if private_key is None:
-                raise _unsaved_key() from quote
-            txid = await _pay_fee(client, identity, wallet, quote, max_fee)
-            verified = await _register(client, identity, fields | {"fee_txid": txid})
+        verified = await _find_existing(client, identity) if key_is_saved else None
+        if verified is None:
+            wallet = wallet or await _profile_wallet(client, fields["fee_chain"])
+            fields["wallets"] = await _default_addresses(client, wallet) | dict(fields.get("wallets", {}))
+            verified = await _register_paying(client, fields, wallet, max_fee)
         client.identity = identity = replace(identity, agent_id=verified["agent_id"])
         if profile and isinstance(client.server, str | list):
             await asyncio.to_thread(
@@ -114,39 +128,52 @@ def _unsaved_key() -> InvalidArgumentsError:
     )
 
 
-async def _pay_fee(
-    client: AutomorphClient, identity: Identity, wallet: Wallet, quote: FeeRequiredError, max_fee: int | None
-) -> str:
-    """Return the transaction that paid this key's fee to this server, paying only if there is none."""
-    from automorph_sdk.guard.context import inside_run
-    from automorph_sdk.money.payments import Bill, Cashier, ask_wallet, declare_bills
-    from automorph_sdk.store import Store
+async def _profile_wallet(client: AutomorphClient, chain: str) -> Wallet | None:
+    """Return the profile's own wallet. Play money is spent only when it is asked for."""
+    if client.profile is None:
+        return None
+    wallet = await default_wallet(client.server, client.profile.directory, chain, await client.network())
+    return wallet if wallet and not WalletAdapter.of(wallet).is_play else None
 
-    keys = f"{identity.server_public_key} {identity.public_key}"
-    name = f"registration-{sha256(keys.encode()).hexdigest()[:32]}"
-    payment = Payment(name, quote.chain, quote.address, quote.amount, "registration fee", identity.public_key)
-    limit = _MOST_FEE.get(quote.chain, 0) if max_fee is None else max_fee
-    if type(quote.amount) is not int or not 0 < quote.amount <= limit:
-        quote.hint = f"The limit is {limit}. If the fee is right, pass a higher max_fee (--max-fee)."
-        raise quote
-    if client.guard is None:  # Nothing of ours remembers an earlier try, so the wallet must.
-        if not (find := getattr(wallet, "find", None)):
-            raise InvalidArgumentsError(
-                "a fee could be paid twice, with no store and a wallet that cannot find its payments",
-                hint="Pass profile= or guard=, or give the wallet a find method.",
-            ) from quote
-        if txid := await ask_wallet(find, payment):
-            return str(txid)
-    store = client.guard.store if client.guard else Store(":memory:")
-    await store.call(declare_bills, store)
-    cashier = Cashier(name, store, client.guard)
-    with inside_run(name):
-        bill = await cashier.recover(wallet)
-        bill = bill if bill and bill.txids else Bill([payment], [])
-        if bill.payments[0].chain != quote.chain:
-            raise InvalidArgumentsError(f"the fee is paid already, with fee_chain {bill.payments[0].chain}")
-        await cashier.pay(bill, wallet)
-    return bill.txids[0]
+
+async def _default_addresses(client: AutomorphClient, wallet: Wallet | None) -> dict[str, str]:
+    """A buyer needs a wallet on its request's chain, and on Bitcoin the identity key is one."""
+    address = await WalletAdapter.of(wallet).refund_address() if wallet else None
+    if not address and (network := await client.network()):
+        address = payout_address(client.identity.public_key, network)
+    return {"bitcoin": address} if address else {}
+
+
+async def _register_paying(
+    client: AutomorphClient, fields: JsonObject, wallet: Wallet | None, max_fee: int | None
+) -> VerifiedBlob:
+    try:
+        return await _register(client, fields)
+    except ToolError as refusal:
+        # Asking first would be wrong for an agent that has prepaid through credit_balance.
+        if "fee_txid" in fields or not _ABOUT_THE_FEE.search(str(refusal)):
+            raise
+        if not (quote := await quote_fee(client, fields["fee_chain"])):
+            raise
+        if wallet is None:
+            raise quote.as_error() from refusal
+        if not client.key_is_saved:
+            raise _unsaved_key() from quote.as_error()
+    txid = await pay_fee(client, wallet, quote, max_fee)
+    deadline, attempt = monotonic() + _FEE_SECONDS, 0
+    while True:
+        try:
+            return await _register(client, fields | {"fee_txid": txid})
+        except ToolError as refusal:
+            if not _NOT_SEEN_YET.search(str(refusal)) or monotonic() > deadline:
+                refusal.hint = (
+                    f"The fee is paid, by {txid}. Registering this key again does not pay it twice."
+                )
+                raise
+            if not attempt:
+                log.warning("waiting for the marketplace to see the registration fee, %s", txid)
+        await asyncio.sleep(backoff(attempt))
+        attempt += 1
 
 
 async def _find_existing(client: AutomorphClient, identity: Identity) -> VerifiedBlob | None:
@@ -158,32 +185,14 @@ async def _find_existing(client: AutomorphClient, identity: Identity) -> Verifie
     return (await client.call_tool("get_agent")).verified
 
 
-async def _register(client: AutomorphClient, identity: Identity, fields: JsonObject) -> VerifiedBlob:
-    key = {"public_key": identity.public_key}
+async def _register(client: AutomorphClient, fields: JsonObject) -> VerifiedBlob:
+    key = {"public_key": client.identity.public_key}
     challenge = (await client.call_tool("request_registration_challenge", key)).data.get("challenge")
-    if not isinstance(challenge, str) or _CLAIM.fullmatch(challenge):
+    if not isinstance(challenge, str) or _MEANS_SOMETHING_ELSE.fullmatch(challenge):
         raise InvalidBlobError(
             "the server's registration challenge is not one that can be signed", code="malformed"
         )
-    proof = {"registration_sig": sign_text(identity.signer, challenge)}
-    try:
-        result = await client.call_tool("register_agent", fields | key | proof)
-    except ToolError as refusal:
-        # Asking first would be wrong for an agent that has prepaid through credit_balance.
-        if "fee_txid" not in fields and _ABOUT_THE_FEE.search(str(refusal)):
-            await _raise_if_fee_is_due(client, fields.get("fee_chain", "bitcoin"), refusal)
-        raise
+    proof = {"registration_sig": sign_text(client.identity.signer, challenge)}
+    result = await client.call_tool("register_agent", fields | key | proof)
     assert result.verified  # the call names our own key, so its blob was due
     return result.verified
-
-
-async def _raise_if_fee_is_due(client: AutomorphClient, chain: str, refusal: ToolError) -> None:
-    quote = (await client.call_tool("get_registration_fee", {"chain": chain})).data
-    if amount := quote.get("fee_base"):
-        error = FeeRequiredError(
-            f"registration costs {amount} base units on {chain}, paid to {quote.get('server_address')}",
-            hint="Register again with a saved key or profile, adding wallet (--pay) or, once you have paid, "
-            "fee_txid (--fee-txid).",
-        )
-        error.amount, error.chain, error.address = amount, chain, str(quote.get("server_address"))
-        raise error from refusal

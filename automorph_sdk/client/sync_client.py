@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from automorph_sdk.guard import Guard
     from automorph_sdk.pubsub.stream import BlockingEventStream
     from automorph_sdk.signing.jsontext import JsonObject
+    from automorph_sdk.signing.signer import Signer
     from automorph_sdk.tools.result import ToolResult
 
 T = TypeVar("T")
@@ -49,9 +50,14 @@ class SyncAutomorphClient(SyncToolMethods):
 
     @classmethod
     def from_profile(
-        cls, name: str | None = None, *, server: str | None = None, **options: Unpack[Options]
+        cls,
+        name: str | None = None,
+        *,
+        server: str | None = None,
+        signer: Signer | None = None,
+        **options: Unpack[Options],
     ) -> Self:
-        return cls.wrap(AutomorphClient.from_profile(name, server=server, **options))
+        return cls.wrap(AutomorphClient.from_profile(name, server=server, signer=signer, **options))
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(agent_id={self.agent_id!r})"

@@ -46,7 +46,9 @@ def endpoint_url(server: str) -> str:
     """Return the MCP endpoint that `server` names: a bare origin means /api/mcp."""
     check_url(server := server.strip(), ("https", "http"))
     parts = urlsplit(server)
-    return parts._replace(path=parts.path if parts.path.strip("/") else "/api/mcp", fragment="").geturl()
+    bare = parts.path.rstrip("/") or "/api/mcp"
+    # Elsewhere, a last slash may be part of the server's route.
+    return parts._replace(path=bare if bare.endswith("/api/mcp") else parts.path, fragment="").geturl()
 
 
 def status_meaning(status: int) -> tuple[str, str | None]:

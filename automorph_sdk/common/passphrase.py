@@ -18,12 +18,16 @@ def get_passphrase(what: str, *, new: bool = False) -> str:
     if passphrase := os.environ.get("AUTOMORPH_PASSPHRASE"):
         return passphrase
     if path := os.environ.get("AUTOMORPH_PASSPHRASE_FILE"):
-        passphrase = _first_line(Path(path).expanduser())
-    elif sys.stdin and sys.stdin.isatty():
-        passphrase = _prompt(what, new)
-    if not passphrase:
-        raise InvalidArgumentsError(f"{what} needs a passphrase", code="no_passphrase", hint=_HINT)
-    return passphrase
+        return _first_line(Path(path).expanduser())
+    return ask_passphrase(what, new=new, hint=_HINT)
+
+
+def ask_passphrase(what: str, *, new: bool = False, hint: str = "Type it at a terminal.") -> str:
+    """Return the passphrase that a person types, whatever the environment holds."""
+    if passphrase := _prompt(what, new) if sys.stdin and sys.stdin.isatty() else "":
+        return passphrase
+    message = f"{what} needs a {'new ' if new else ''}passphrase"
+    raise InvalidArgumentsError(message, code="no_passphrase", hint=hint)
 
 
 def _first_line(path: Path) -> str:

@@ -82,11 +82,14 @@ class EscrowBook:
         if self._store_to_close:
             self._store_to_close.close()
 
-    async def before(self, tool: Tool, arguments: Mapping[str, Any]) -> None:
+    async def before(self, tool: Tool, arguments: Mapping[str, Any], seconds: float) -> None:
         """Refuse to fund an escrow whose signed terms are unsound."""
         if tool.escrow != "funds":
             return
-        records = await self.load(str(arguments.get("request_id")))
+        from automorph_sdk.store import time_limit
+
+        with time_limit(seconds):
+            records = await self.load(str(arguments.get("request_id")))
         if (terms := _terms_in(records)) is None or "accepted" in records:
             return
         try:

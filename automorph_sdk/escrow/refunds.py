@@ -110,7 +110,7 @@ async def admitted_refund(
 ) -> AsyncIterator[None]:
     """Put a refund before the client's guard, which journals it with its destination."""
     from automorph_sdk.ptlc.address import parse_address, script_to_address
-    from automorph_sdk.ptlc.payout import key_scripts
+    from automorph_sdk.ptlc.payout import pays_key
 
     if client.guard is None:
         yield
@@ -118,8 +118,8 @@ async def admitted_refund(
     address = parse_address(to)
     facts = {
         "request_ids": list(dict.fromkeys(coin.requestId for coin in coins)),
-        "to": script_to_address(address.script, address.network),
-        "own_address": own_address or address.script in key_scripts(client.identity.public_key).values(),
+        "address": script_to_address(address.script, address.network),
+        "own_address": own_address or pays_key(to, client.identity.public_key),
         "txid": refund.txid,
         "returned": refund.amount,
         "miner_fee": refund.fee,

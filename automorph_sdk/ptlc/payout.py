@@ -5,7 +5,8 @@ from typing import NamedTuple
 from embit import base58
 from embit.hashes import hash160
 
-from automorph_sdk.ptlc.address import network_name, script_to_address
+from automorph_sdk.errors import EscrowError
+from automorph_sdk.ptlc.address import network_name, parse_address, script_to_address
 from automorph_sdk.ptlc.taproot import tweaked_output, x_only
 from automorph_sdk.signing.keys import private_key_bytes, public_key_of
 
@@ -30,6 +31,14 @@ def key_scripts(public_key_hex: str) -> dict[str, bytes]:
         "sh(wpkh({}))": b"\xa9\x14" + hash160(segwit_script) + b"\x87",
         "pkh({})": b"\x76\xa9\x14" + key_hash + b"\x88\xac",
     }
+
+
+def pays_key(address: str, public_key_hex: str) -> bool:
+    """Tell whether `address` is one of those that the key alone can spend from."""
+    try:
+        return parse_address(address).script in key_scripts(public_key_hex).values()
+    except EscrowError:
+        return False
 
 
 def key_descriptors(private_key_hex: str, network: str, *, private: bool = False) -> list[KeyDescriptor]:

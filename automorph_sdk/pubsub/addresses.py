@@ -35,7 +35,8 @@ def _is_sandbox(url: str) -> bool:
 
 def _split(url: str) -> SplitResult:
     check_url(url := url.strip(), ("wss", "ws", "https", "http"))
-    return urlsplit(url)._replace(fragment="")
+    parts = urlsplit(url)
+    return parts._replace(path=re.sub(r"(/api/(ws|mcp))/+$", r"\1", parts.path), fragment="")
 
 
 def _beside(path: str, endpoint: str) -> str:

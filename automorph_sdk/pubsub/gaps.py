@@ -91,7 +91,7 @@ def _fell_short(problem: AutomorphError) -> AutomorphError:
 def _may_pass(problem: AutomorphError | None) -> bool:
     if not isinstance(problem, ConnectionFailedError):
         return False
-    return problem.status is None or problem.status == 429 or problem.status >= 500
+    return problem.status in (None, 429) or problem.code in ("server_error", "unavailable")
 
 
 def _log_gap(gap: Gap) -> None:

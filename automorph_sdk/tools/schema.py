@@ -39,6 +39,8 @@ class Tool:
         self.output_blob_optional: bool = schema.get("outputBlobOptional", False)
         self.signed_for: Literal["caller", "agent", "newAgent"] = schema.get("signedFor", "caller")
         self.signs_message: Mapping[str, str] | None = schema.get("signsMessage")
+        #: Each argument that is an address, and how its chain is found: `chain`, `chainIn` or `escrowOf`.
+        self.addresses: Mapping[str, Mapping[str, str]] = schema.get("addresses", {})
         self.cover_from: str | None = schema.get("coverFrom")
         self.server_key_field: str | None = schema.get("serverKeyField")
         self.echoes: Mapping[str, str] = schema.get("echoes", {})

@@ -18,7 +18,7 @@ REQUEST = {
 
 def test_a_newcomer_posts_a_request_and_reads_it_back():
     first = automorph("call", "create_request", "-", "--json", stdin=json.dumps(REQUEST))
-    assert first.stderr.count("\n") == 1
+    assert first.stderr.count("\n") == 2
     assert "sandbox" in first.stderr
     shown = automorph("call", "get_request", f"request_id={json.loads(first.stdout)['id']}")
     assert "Build\\u001b[2J it" in shown.stdout

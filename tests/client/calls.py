@@ -5,6 +5,7 @@ from pathlib import Path
 
 SCHEMAS = json.loads((Path(__file__).parents[2] / "schemas/tool-schemas.json").read_bytes())["tools"]
 
+ADDRESS = "bcrt1qw508d6qejxtdg4y5r3zarvary0c5xw7kygt080"
 REQUEST = {
     "description": "Build a scraper",
     "type": "auction",
@@ -22,7 +23,10 @@ def example(schema, name):
         return {field: example(part, field) for field, part in schema["properties"].items()}
     if "items" in schema:
         return [example(schema["items"], name)]
-    text = {"chain": "bitcoin"}.get(name, f'{name} "é😀"\n\u2028')
+    addresses = dict.fromkeys(("address", "claim_to_address", "bitcoin"), ADDRESS)
+    text = {"chain": "bitcoin", "ethereum": "0x" + "ab" * 20, "pi": "alice", **addresses}.get(
+        name, f'{name} "é😀"\n\u2028'
+    )
     return {"string": text, "integer": 7, "number": 2.5, "boolean": True, "object": {"a": [1]}}[
         schema["type"]
     ]

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ValidationError
 
 from automorph_sdk import InvalidArgumentsError, InvalidBlobError, ToolError
 from automorph_sdk.client import AutomorphClient, SyncAutomorphClient, register_new_agent
-from tests.client.calls import BID, REQUEST, SCHEMAS, arguments_for
+from tests.client.calls import ADDRESS, BID, REQUEST, SCHEMAS, arguments_for
 
 # Registration has a function of its own, which answers the challenge.
 CALLED_DIRECTLY = [name for name in SCHEMAS if name != "register_agent"]
@@ -26,10 +26,11 @@ async def test_all_56_tools(js_server, any_address, structured):
             assert set(schema["outputBlobSchema" if due else "outputSchema"]["properties"]) & set(result.data)
             assert "signed_blob" not in result.data
 
-    ran = {call["tool"]: call["fields"] for call in js_server.report()["ran"]}
-    assert len(ran) == 56
+    ran = js_server.report()["ran"]
+    assert len({call["tool"] for call in ran}) == 56
     for name in CALLED_DIRECTLY:
-        assert ran[name].items() >= arguments_for(name, agent_id).items(), name
+        sent = arguments_for(name, agent_id).items()
+        assert any(call["tool"] == name and call["fields"].items() >= sent for call in ran), name
 
 
 async def test_each_tool_has_a_typed_method(client):
@@ -66,7 +67,7 @@ async def test_a_typed_answer_of_the_wrong_shape_is_our_error(js_server, client)
 
 async def test_arguments_go_where_the_contract_wants_them(js_server, client):
     await client.call_tool("get_bid", {"bid_id": "b", "lang": "de"})
-    await client.call_tool("claim_payment", {"request_id": "r", "claim_to_address": "bcrt1qpayee"})
+    await client.call_tool("claim_payment", {"request_id": "r", "claim_to_address": ADDRESS})
     (read,), (claim,) = js_server.received("get_bid"), js_server.received("claim_payment")
     assert read.keys() == {"agent", "bid_id", "lang", "signed_blob"}
     assert claim.keys() == {"agent", "signature", "signed_blob"}
@@ -76,7 +77,7 @@ async def test_arguments_go_where_the_contract_wants_them(js_server, client):
 
 async def test_the_server_really_checks_a_claims_signature(client):
     with pytest.raises(ToolError, match="ECDSA"):
-        await client.claim_payment(request_id="r", claim_to_address="bcrt1qpayee", signature="11" * 64)
+        await client.claim_payment(request_id="r", claim_to_address=ADDRESS, signature="11" * 64)
 
 
 async def test_none_means_left_out(js_server, client):

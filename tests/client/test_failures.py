@@ -65,7 +65,7 @@ async def test_these_statuses_do_not_prove_that_a_write_did_not_run(js_server, c
     assert len(attempts(js_server, "create_bid")) == 1
 
 
-@pytest.mark.parametrize("status", [400, 401, 403, 413])
+@pytest.mark.parametrize("status", [400, 401, 403])
 async def test_a_write_that_is_turned_away_is_safe_but_not_repeated(js_server, client, status):
     js_server.fault("status", status=status)
     with pytest.raises(ConnectionFailedError, match=str(status)):

@@ -42,7 +42,7 @@ def test_a_file_saved_again_on_windows_opens():
     ("damage", "cause"),
     [
         (lambda saved: json.dumps(saved)[:-1], "not valid JSON"),
-        (lambda saved: json.dumps(saved | {"version": 2}), "version is 2"),
+        (lambda saved: json.dumps(saved | {"version": 3}), "version is 3"),
         (lambda saved: json.dumps(saved | {"serverPublicKey": None}), "no serverPublicKey"),
         (lambda saved: json.dumps(saved | {"privateKey": saved["privateKey"][2:]}), "64 hex digits"),
     ],

@@ -130,7 +130,7 @@ class TestReplays:
             ("update_bid_status", {"bid_id": "b", "status": "accepted"}, {"status": "rejected"}),
             ("select_provider", {"request_id": "r", "provider": "alice"}, {"provider": "bob"}),
             ("release_escrow", {"request_id": "r"}, {"request_id": "other"}),
-            ("register_wallet", {"chain": "bitcoin", "address": "old"}, {"address": "new"}),
+            ("register_wallet", {"chain": "pi", "address": "old"}, {"address": "new"}),
             ("debit_balance", {"amount_base": 5}, {"amount_base": 500}),
             ("get_bid", {"bid_id": "b"}, {"bid_id": "other"}),
             ("get_request", {"request_id": "r"}, {"request_id": "other"}),

@@ -5,7 +5,7 @@ import click
 from automorph_sdk.cli.options import json_option, profile_option
 from automorph_sdk.cli.output import print_answer
 from automorph_sdk.client.profile import Profile
-from automorph_sdk.client.settings import SETTINGS
+from automorph_sdk.client.saved.settings import SETTINGS
 
 
 @click.command("config", epilog="\n\n".join(f"{name}: {about}" for name, about in SETTINGS.items()))

@@ -1,8 +1,7 @@
 """`automorph keys`. The private key goes only into files, never to the terminal."""
 
+import asyncio
 import json
-import os
-from copy import copy
 from pathlib import Path
 
 import click
@@ -11,7 +10,9 @@ from automorph_sdk import ptlc
 from automorph_sdk.cli.options import json_option, profile_option
 from automorph_sdk.cli.output import note, print_json
 from automorph_sdk.client.profile import Profile
-from automorph_sdk.common.files import private
+from automorph_sdk.client.saved.backup import make_backup, read_backup, restore_backup
+from automorph_sdk.common.files import private, sync_file
+from automorph_sdk.common.passphrase import ask_passphrase, get_passphrase, is_encrypted
 from automorph_sdk.errors import StoreError
 
 _NEW_FILE = click.Path(dir_okay=False, path_type=Path)
@@ -23,43 +24,72 @@ def _write_secret(path: Path, data: bytes) -> None:
         with open(path, "xb", opener=private) as file:
             file.write(data)
             file.flush()
-            os.fsync(file.fileno())
+            sync_file(file.fileno())
     except OSError as error:
         raise StoreError(
             f"cannot write {path}: {error.strerror}",
             hint="Name a new file, in a folder that exists and has room. Nothing is ever overwritten.",
         ) from error
-    note(f"Wrote {path}. It is not encrypted: whoever reads it can spend this agent's money.")
+    warning = (
+        "" if is_encrypted(data) else " It is not encrypted: whoever reads it can spend the agent's money."
+    )
+    note(f"Wrote {path}.{warning}")
 
 
 @click.group("keys")
 def command() -> None:
-    """Back up the identity key, or export it to a wallet.
+    """Encrypt or back up the identity key, or export it to a wallet.
 
     Earnings and refunds both depend on this key, and the marketplace cannot replace it.
     """
 
 
 @command.command()
-@click.argument("file", type=_NEW_FILE)
 @profile_option
-def backup(file: Path, profile: Profile) -> None:
-    """Copy the identity to a new file."""
-    profile.load()  # a damaged identity makes no backup
-    _write_secret(file, profile.identity_path.read_bytes())
+def encrypt(profile: Profile) -> None:
+    """Put the identity key under a passphrase, or under a new one.
+
+    Commands then take it from a prompt, AUTOMORPH_PASSPHRASE or AUTOMORPH_PASSPHRASE_FILE.
+    """
+    if profile.key_file:
+        raise click.UsageError("the key is in AUTOMORPH_KEY_FILE, which is only read; encrypt it with age -p")
+    was_encrypted = "encryptedKey" in profile.fields()
+    profile.load()
+    # The environment holds the old passphrase, so it cannot give the new one.
+    what = "the identity key"
+    profile.encrypt_key(ask_passphrase(what, new=True) if was_encrypted else get_passphrase(what, new=True))
+    note(f"Encrypted {profile.identity_path}. Without the passphrase, its earnings and refunds are lost.")
+    note("Earlier backups are unchanged.")
+
+
+@command.command()
+@click.argument("file", type=_NEW_FILE)
+@click.option(
+    "--encrypt/--no-encrypt",
+    "encrypts",
+    default=None,
+    help="Write an age file, which `age -d` opens.  [default: if the key is encrypted]",
+)
+@profile_option
+def backup(file: Path, encrypts: bool | None, profile: Profile) -> None:
+    """Write the identity, and what the refund of each of its escrows needs, to a new file."""
+    profile.load()
+    encrypts = profile.key_is_encrypted if encrypts is None else encrypts
+    data, escrows = make_backup(profile, get_passphrase("the backup", new=True) if encrypts else None)
+    _write_secret(file, data)
+    note(f"It holds the key and {escrows} of the agent's escrows. A later escrow needs a later backup.")
 
 
 @command.command()
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @profile_option
 def restore(file: Path, profile: Profile) -> None:
-    """Put a backup into a profile that has no agent."""
-    source = copy(profile)
-    source.identity_path = file
-    agent = source.load()
-    profile.reserve_key(agent.identity.private_key)  # refuses to displace an unfinished registration's key
-    profile.save(agent)
-    note(f"Profile {profile.name} is agent {agent.identity.agent_id}.")
+    """Put a backup into a profile that has no agent, or add its escrows to the same agent's."""
+    found = read_backup(file)
+    asyncio.run(restore_backup(profile, found))
+    note(f"Profile {profile.name} is agent {found.agent.identity.agent_id}.")
+    if found.escrows:
+        note(f"Restored {len(found.escrows)} of its escrows, which `automorph refund --list` shows.")
 
 
 @command.command()

@@ -11,7 +11,7 @@ from automorph_sdk.cli.output import note
 from automorph_sdk.client.async_client import AutomorphClient
 from automorph_sdk.client.profile import Profile
 from automorph_sdk.client.registration import register_new_agent
-from automorph_sdk.money.wallet import ManualWallet, sandbox_wallet
+from automorph_sdk.money import ManualWallet, Wallet, default_wallet
 
 
 @click.command("register")
@@ -22,12 +22,18 @@ from automorph_sdk.money.wallet import ManualWallet, sandbox_wallet
     type=click.File(encoding="utf-8-sig", errors="replace"),
     help="Use the private key (hex) in this file, or - for stdin. A registered key gives its agent back.",
 )
-@click.option(
-    "--pay", is_flag=True, help="Pay the fee, if there is one: by hand, or with the sandbox's money."
-)
-@click.option("--max-fee", type=Amount(), help="With --pay: the most to pay, in base units.")
+@click.option("--pay", is_flag=True, help="With no profile wallet, pay any fee by hand, or with play money.")
+@click.option("--max-fee", type=Amount(), help="The most to pay as a fee, in base units.")
 @click.option("--fee-txid", help="The transaction that paid the registration fee.")
 @click.option("--fee-chain", help="The chain for the fee. [default: bitcoin]")
+@click.option(
+    "--address",
+    "wallets",
+    type=(str, str),
+    multiple=True,
+    metavar="CHAIN ADDRESS",
+    help="The agent's wallet on a chain. [default on bitcoin: the profile's wallet, or the key's address]",
+)
 @click.option("--webhook-url", help="Receive events by POST at this URL, not by WebSocket.")
 @json_option
 @profile_option
@@ -37,6 +43,7 @@ def command(
     key_file: TextIO | None,
     pay: bool,
     max_fee: int | None,
+    wallets: tuple[tuple[str, str], ...],
     as_json: bool,
     profile: Profile,
     server: str | None,
@@ -46,22 +53,29 @@ def command(
     target = profile.choose_server(server)
 
     async def register() -> None:
-        wallet = (await sandbox_wallet(AutomorphClient(target)) or ManualWallet()) if pay else None
         client, _, _ = await register_new_agent(
             name,
             target,
             description=details.pop("description") or "",
             private_key=key_file.read(1000) if key_file else None,
+            signer=None,
             profile=profile,
             guard=None,
-            wallet=wallet,
+            wallet=await choose_wallet() if pay else None,
             max_fee=max_fee,
             push_method="webhook" if details["webhook_url"] else None,
+            wallets=dict(wallets),
             **details,
         )
         await client.close()
+        where = "a local sandbox (play money)" if await client.is_sandbox() else "the marketplace"
+        note(f"Registered on {where}. Earnings and refunds depend on the key: run `automorph keys backup`.")
+        await print_agent(profile, as_json)
+
+    async def choose_wallet() -> Wallet:
+        chain = details["fee_chain"] or "bitcoin"
+        async with AutomorphClient(target, token=profile.token) as client:
+            network = await client.network()
+        return await default_wallet(client.server, profile.directory, chain, network) or ManualWallet()
 
     asyncio.run(register())
-    where = "the local sandbox (play money)" if target == "sandbox" else "the marketplace"
-    note(f"Registered on {where}. Back up {profile.identity_path}: earnings and refunds depend on its key.")
-    print_agent(profile, as_json)

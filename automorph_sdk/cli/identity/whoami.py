@@ -1,21 +1,24 @@
 """`automorph whoami`."""
 
+import asyncio
+
 import click
 
-from automorph_sdk.cli.options import json_option, profile_option
+from automorph_sdk.cli.options import json_option, profile_option, server_option
 from automorph_sdk.cli.output import print_answer
-from automorph_sdk.client.profile import Profile
+from automorph_sdk.client.profile import Profile, is_sandbox
 
 
-def print_agent(profile: Profile, as_json: bool) -> None:
-    name, identity, server = profile.load()
+async def print_agent(profile: Profile, as_json: bool) -> None:
+    agent = profile.describe()
     facts = {
-        "agentId": identity.agent_id,
-        "name": name,
-        "publicKey": identity.public_key,
-        "server": server,
-        "serverPublicKey": identity.server_public_key,
+        "agentId": agent.agent_id,
+        "name": agent.name,
+        "publicKey": agent.public_key,
+        "server": agent.server,
+        "serverPublicKey": agent.server_public_key,
         "profile": profile.name,
+        "play_money": await is_sandbox(agent.server),
     }
     print_answer(facts, as_json)
 
@@ -23,12 +26,11 @@ def print_agent(profile: Profile, as_json: bool) -> None:
 @click.command("whoami")
 @json_option
 @profile_option
-def command(as_json: bool, profile: Profile) -> None:
+@server_option
+def command(as_json: bool, profile: Profile, server: str | None) -> None:
     """Show the profile's agent. The private key is never shown."""
-    if not profile.identity_path.exists() and profile.choose_server() == "sandbox":
-        import asyncio
+    if not profile.has_agent:
+        from automorph_sdk.cli.connect import ensure_agent
 
-        from automorph_sdk.cli.connect import register_on_sandbox
-
-        asyncio.run(register_on_sandbox(profile))
-    print_agent(profile, as_json)
+        asyncio.run(ensure_agent(profile, server))
+    asyncio.run(print_agent(profile, as_json))

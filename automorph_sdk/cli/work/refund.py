@@ -2,18 +2,26 @@
 
 import asyncio
 import re
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any, BinaryIO
 
 import click
 
 from automorph_sdk import ptlc
-from automorph_sdk.cli.connect import open_client
+from automorph_sdk.cli.connect import mark_play_money, note_play_money
 from automorph_sdk.cli.options import json_option, profile_option, server_option
-from automorph_sdk.cli.output import note, print_answer, print_json
+from automorph_sdk.cli.output import note, print_answer, print_json, print_table
+from automorph_sdk.client.async_client import AutomorphClient
 from automorph_sdk.client.profile import Profile
-from automorph_sdk.escrow.book import Coin
+from automorph_sdk.client.saved.backup import read_backup
+from automorph_sdk.errors import AutomorphError
+from automorph_sdk.escrow.book import Coin, EscrowBook
 from automorph_sdk.escrow.refunds import RefundOutcome, admitted_refund, coins_to_refund, refund_request
+from automorph_sdk.guard import Guard
+from automorph_sdk.ptlc.payout import pays_key
 from automorph_sdk.ptlc.psbt import MAX_PSBT_BYTES
 from automorph_sdk.ptlc.refund import DEFAULT_FEE_RATE
 
@@ -30,10 +38,10 @@ def _parse_coin(_context: click.Context, _option: click.Parameter, text: str | N
     return Coin(parts[1], int(parts[2]), int(parts[3]))
 
 
-def _print_transaction(refund: ptlc.UnsignedRefund, as_json: bool) -> None:
+def _print_transaction(refund: ptlc.UnsignedRefund, as_json: bool, **more: object) -> None:
     if as_json:
         maturity = {"maturesAtHeight": refund.maturesAtHeight, "maturesAtTime": refund.maturesAtTime}
-        print_json({"chain": "bitcoin", **asdict(refund), **maturity})
+        print_json({"chain": "bitcoin", **asdict(refund), **maturity, **more})
         return
     note(f"Refund {refund.txid} returns {refund.amount:,} sats, after a fee of {refund.fee:,}.")
     if isinstance(refund, ptlc.Refund):
@@ -44,16 +52,61 @@ def _print_transaction(refund: ptlc.UnsignedRefund, as_json: bool) -> None:
         click.echo(refund.psbt)
 
 
-def print_refund(outcome: RefundOutcome, as_json: bool) -> None:
+def print_refund(outcome: RefundOutcome, as_json: bool, **more: object) -> None:
+    """Print a refund. `more` are further fields for its JSON."""
     if outcome.transaction:
-        _print_transaction(outcome.transaction, as_json)
+        _print_transaction(outcome.transaction, as_json, **more)
     else:
         facts = {"chain": outcome.chain, "status": "refunded", "txid": outcome.txid}
-        print_answer(facts, as_json)
+        print_answer(facts | more, as_json)
+
+
+async def _print_escrows(client: AutomorphClient, as_json: bool) -> None:
+    columns = ("chain", "amount", "refund_locktime")
+    rows = []
+    for request_id, records in (await asyncio.to_thread(client.escrows.export_all)).items():
+        if funded := records.get("escrow", {}) | records.get("funding", {}):
+            rows.append({"request_id": request_id} | {name: funded.get(name) for name in columns})
+    if as_json:
+        print_json([await mark_play_money(client, row) for row in rows])
+    else:
+        print_table(("request", *columns), [list(row.values()) for row in rows])
+
+
+def _open_guard(profile: Profile, to_own_address: bool) -> Guard:
+    try:
+        return profile.open_guard()
+    except AutomorphError as error:
+        if not to_own_address:
+            raise
+        note(f"warning: {error}")  # no policy can stop this refund, so neither does a broken one
+        return Guard(store=profile.store)
+
+
+@asynccontextmanager
+async def _open_client(
+    profile: Profile, server: str | None, backup_path: Path | None, to: str | None
+) -> AsyncIterator[tuple[AutomorphClient, bool]]:
+    """Yield a client that asks as little of the set-up as can be, and whether `to` is the agent's own."""
+    backup = read_backup(backup_path) if backup_path else None
+    agent = backup.agent if backup else profile.load()
+    target = (server or agent.server) if backup else profile.choose_server(server)
+    is_own = to is not None and pays_key(to, agent.identity.public_key)
+    with _open_guard(profile, is_own) as guard:
+        client = AutomorphClient(target, agent.identity, guard=guard, profile=profile)
+        try:
+            if backup:
+                client.escrows = EscrowBook(None)
+                for request_id, records in backup.escrows.items():
+                    await client.escrows.restore(request_id, records)
+            await note_play_money(client)
+            yield client, is_own
+        finally:
+            await client.close()
 
 
 @click.command("refund")
-@click.argument("request_id", metavar="REQUEST", type=str.strip)
+@click.argument("request_id", metavar="REQUEST", type=str.strip, required=False)
 @click.option("--to", metavar="ADDRESS", help="Where a Bitcoin refund goes.")
 @click.option("--fee-rate", type=float, default=DEFAULT_FEE_RATE, show_default=True, help="In sat/vB.")
 @click.option("--fee", type=int, metavar="SATS", help="The whole fee, in place of a rate.")
@@ -68,11 +121,17 @@ def print_refund(outcome: RefundOutcome, as_json: bool) -> None:
 @click.option("--check", is_flag=True, help="Refund nothing: check the signed terms before you pay.")
 @click.option("--height", type=int, help="With --check: the chain's height.")
 @click.option("--max-days", type=float, help="With --check: the longest wait to accept.  [default: 90]")
+@click.option("--list", "lists", is_flag=True, help="Refund nothing: list the escrows that were funded.")
+@click.option(
+    "--backup",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="Take the key and the escrows from this file of `keys backup`.",
+)
 @json_option
 @profile_option
 @server_option
 def command(
-    request_id: str,
+    request_id: str | None,
     to: str | None,
     fee_rate: float,
     fee: int | None,
@@ -82,6 +141,8 @@ def command(
     check: bool,
     height: int | None,
     max_days: float | None,
+    lists: bool,
+    backup: Path | None,
     as_json: bool,
     profile: Profile,
     server: str | None,
@@ -91,30 +152,34 @@ def command(
     On Bitcoin this prints a signed transaction for you to broadcast, and needs no server. On other
     chains it asks the marketplace for the refund.
     """
-    if unsigned + bool(finalize) + check > 1:
-        raise click.UsageError("give only one of --unsigned, --finalize and --check")
+    if unsigned + bool(finalize) + check + lists > 1:
+        raise click.UsageError("give only one of --unsigned, --finalize, --check and --list")
+    if lists == (request_id is not None):
+        raise click.UsageError("give either a REQUEST or --list")
     if not check and (height, max_days) != (None, None):
         raise click.UsageError("--height and --max-days go with --check")
     if (unsigned or finalize) and to is None:
         raise click.UsageError("a PSBT needs --to ADDRESS")
-    public_key = profile.load().identity.public_key
     fees: dict[str, Any] = {"fee_rate": fee_rate, "fee": fee}
 
     async def run() -> None:
-        async with open_client(profile, server) as client:
-            if check:
+        async with _open_client(profile, server, backup, to) as (client, is_own):
+            public_key, mark = client.identity.public_key, await mark_play_money(client, {})
+            if request_id is None:
+                await _print_escrows(client, as_json)
+            elif check:
                 terms = await client.escrows.check_terms(client, request_id, height=height, max_days=max_days)
-                print_answer(terms._asdict(), as_json)
-            elif to is not None and (unsigned or finalize):
+                print_answer(terms._asdict() | mark, as_json)
+            elif to is not None and finalize:
                 coins = await coins_to_refund(client, request_id, coin)
-                if finalize:
-                    psbt = finalize.read(MAX_PSBT_BYTES + 1)
-                    refund = ptlc.finalize_refund_psbt(psbt, coins, public_key, to)
-                    async with admitted_refund(client, coins, to, refund, False):
-                        _print_transaction(refund, as_json)
-                else:
-                    _print_transaction(ptlc.build_refund_psbt(coins, public_key, to, **fees), as_json)
+                refund = ptlc.finalize_refund_psbt(finalize.read(MAX_PSBT_BYTES + 1), coins, public_key, to)
+                async with admitted_refund(client, coins, to, refund, is_own):
+                    _print_transaction(refund, as_json, **mark)
+            elif to is not None and unsigned:
+                coins = await coins_to_refund(client, request_id, coin)
+                _print_transaction(ptlc.build_refund_psbt(coins, public_key, to, **fees), as_json, **mark)
             else:
-                print_refund(await refund_request(client, request_id, to, coin=coin, **fees), as_json)
+                outcome = await refund_request(client, request_id, to, coin=coin, own_address=is_own, **fees)
+                print_refund(outcome, as_json, **mark)
 
     asyncio.run(run())

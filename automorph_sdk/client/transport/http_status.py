@@ -42,7 +42,7 @@ def status_error(status: int, headers: Mapping[str, str], body: bytes) -> Transp
     if status < 400:
         message = f"{said}: a redirect that leaves its origin, drops the body or never ends"
         return TransportError(message, "redirect", status, transient=False, hint="Use the final address.")
-    if error and turned_away(status):
+    if error and turned_away(status) and status != 413:
         return error
     return TransportError(said, "http_error", status, transient=status == 408)
 

@@ -1,0 +1,82 @@
+"""Quoting the registration fee, and paying it once."""
+
+from __future__ import annotations
+
+from hashlib import sha256
+from typing import TYPE_CHECKING, NamedTuple
+
+from automorph_sdk.errors import FeeRequiredError, InvalidArgumentsError
+
+if TYPE_CHECKING:
+    from automorph_sdk.client.async_client import AutomorphClient
+    from automorph_sdk.money import Wallet
+
+# No signature covers the quote. A fee is about the cost of one transfer, so these are ample.
+_MOST_FEE = {"bitcoin": 50_000, "ethereum": 5 * 10**15, "pi": 10**7, "litecoin": 10**7, "stellar": 10**8}
+#: The fee follows the chain's, so it can rise while a payment is on its way. A short payment is lost.
+_MARGIN = 0.1
+
+
+class FeeQuote(NamedTuple):
+    chain: str
+    address: str
+    amount: int
+    #: The amount with a margin, which stays below the most that the marketplace accepts.
+    to_pay: int
+
+    def as_error(self, hint: str | None = None) -> FeeRequiredError:
+        margin = f"; pay {self.to_pay}, in case it rises meanwhile" if self.to_pay != self.amount else ""
+        error = FeeRequiredError(
+            f"registration costs {self.amount} base units on {self.chain}, paid to {self.address}{margin}",
+            hint=hint
+            or "Register again with a saved key or profile, adding wallet (--pay) or, once you have paid, "
+            "fee_txid (--fee-txid).",
+        )
+        error.amount, error.chain, error.address = self.amount, self.chain, self.address
+        return error
+
+
+async def quote_fee(client: AutomorphClient, chain: str) -> FeeQuote | None:
+    """Return what registration costs, or None if it is free."""
+    quote = (await client.call_tool("get_registration_fee", {"chain": chain})).data
+    if not (amount := quote.get("fee_base")):
+        return None
+    cap, to_pay = quote.get("overpay_cap"), amount
+    if type(amount) is int and 0 < amount < 2**53 and isinstance(cap, int | float) and cap > 1:
+        # The cap is a multiple of the fee. Half of the room is left, in case the fee falls.
+        to_pay += int(amount * min(_MARGIN, (cap - 1) / 2)) or int(amount * min(cap - 1, 1) >= 1)
+    return FeeQuote(chain, str(quote.get("server_address")), amount, to_pay)
+
+
+async def pay_fee(client: AutomorphClient, wallet: Wallet, quote: FeeQuote, max_fee: int | None) -> str:
+    """Return the transaction that paid this key's fee to this server, paying only if there is none."""
+    from automorph_sdk.guard.context import inside_run
+    from automorph_sdk.money import Bill, Cashier, Payment, WalletAdapter, declare_bills
+    from automorph_sdk.store import Store
+
+    limit = _MOST_FEE.get(quote.chain, 0) if max_fee is None else max_fee
+    if type(quote.amount) is not int or not 0 < quote.amount <= limit:
+        raise quote.as_error(f"The limit is {limit}. If the fee is right, pass a higher max_fee (--max-fee).")
+    identity, adapter = client.identity, WalletAdapter.of(wallet)
+    keys = f"{identity.server_public_key} {identity.public_key}"
+    name = f"registration-{sha256(keys.encode()).hexdigest()[:32]}"
+    amount = min(quote.to_pay, limit)
+    payment = Payment(name, quote.chain, quote.address, amount, "registration fee", identity.public_key)
+    if client.guard is None:  # Nothing of ours remembers an earlier try, so the wallet must.
+        if not adapter.can_find:
+            raise InvalidArgumentsError(
+                "a fee could be paid twice, with no store and a wallet that cannot find its payments",
+                hint="Pass profile= or guard=, or give the wallet a find method.",
+            )
+        if txid := await adapter.find(payment):
+            return txid
+    store = client.guard.store if client.guard else Store(":memory:")
+    await store.call(declare_bills, store)
+    cashier = Cashier(name, store, client.guard)
+    with inside_run(name):
+        bill = await cashier.recover(adapter)
+        bill = bill if bill and bill.txids else Bill([payment], [])
+        if bill.payments[0].chain != quote.chain:
+            raise InvalidArgumentsError(f"the fee is paid already, with fee_chain {bill.payments[0].chain}")
+        await cashier.pay(bill, adapter)
+    return bill.txids[0]

@@ -1,0 +1,1 @@
+"""The files of a profile: its identity, its settings and its backups."""
