@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from automorph_sdk.guard import Budget, Guard, Policy
-from automorph_sdk.guard.budgets.ledger import MAIN
+from automorph_sdk.guard.budgets.rows import MAIN
 from automorph_sdk.guard.delegation import token_states
 
 _STEPS_A_DAY = 5760

@@ -2,14 +2,15 @@
 
 import functools
 import inspect
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable, Mapping
 from contextlib import aclosing
 from typing import Any
 
 from automorph_sdk.errors import AutomorphError, PolicyBlockError
 from automorph_sdk.guard import context
+from automorph_sdk.guard.admission.admission import Admission
+from automorph_sdk.guard.admission.once import RepeatedCallError
 from automorph_sdk.guard.recorder import Recorder
-from automorph_sdk.guard.ticket import AsyncTicket, Ticket
 
 Function = Callable[..., Any]
 _BY_NAME = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
@@ -19,8 +20,7 @@ def guarded(
     function: Function,
     name: str,
     readers: dict[str, Function],
-    admit: Callable[..., Ticket],
-    admit_async: Callable[..., Awaitable[AsyncTicket]],
+    admission_of: Callable[[Mapping[str, Any], dict[str, Any]], Admission],
     recorder: Recorder,
 ) -> Function:
     """Wrap `function`. Each of `readers` works out one option of `Guard.admit` from the call."""
@@ -28,7 +28,7 @@ def guarded(
     owner = [first for first in list(signature.parameters)[:1] if first in ("self", "cls")]
     wanted = {option: _parameter_names(reader) for option, reader in readers.items()}
 
-    def describe(args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    def admission(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Admission:
         bound = signature.bind(*args, **kwargs)
         arguments = named_arguments(bound)
         options: dict[str, Any] = {}
@@ -48,30 +48,37 @@ def guarded(
                 raise PolicyBlockError(f"{name} is blocked: {reason}: {error}", code="rule_error") from error
         for first in owner:
             del arguments[first]
-        return {"arguments": arguments, **options}
+        return admission_of(arguments, options)
 
     @functools.wraps(function)
     async def awaiting(*args: Any, **kwargs: Any) -> Any:
-        async with await admit_async(name, **describe(args, kwargs)):
-            return await function(*args, **kwargs)
+        try:
+            ticket = await admission(args, kwargs).wait_async()
+        except RepeatedCallError as repeat:
+            return repeat.first_result()
+        async with ticket:
+            ticket.result = await function(*args, **kwargs)
+        return ticket.result
 
     @functools.wraps(function)
     def blocking(*args: Any, **kwargs: Any) -> Any:
-        with admit(name, **describe(args, kwargs)):
-            return function(*args, **kwargs)
+        try:
+            ticket = admission(args, kwargs).wait()
+        except RepeatedCallError as repeat:
+            return repeat.first_result()
+        with ticket:
+            ticket.result = function(*args, **kwargs)
+        return ticket.result
 
     @functools.wraps(function)
     async def streaming(*args: Any, **kwargs: Any) -> Any:
-        async with (
-            await admit_async(name, **describe(args, kwargs)),
-            aclosing(function(*args, **kwargs)) as items,
-        ):
+        async with await admission(args, kwargs).wait_async(), aclosing(function(*args, **kwargs)) as items:
             async for item in items:
                 yield item
 
     @functools.wraps(function)
     def yielding(*args: Any, **kwargs: Any) -> Any:
-        with admit(name, **describe(args, kwargs)):
+        with admission(args, kwargs).wait():
             return (yield from function(*args, **kwargs))
 
     for body in (function, type(function).__call__):

@@ -1,11 +1,12 @@
 """What the guard is asked about, and what it answers."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from decimal import Decimal
 from numbers import Number
 from typing import Any, Literal, NamedTuple
 
-from automorph_sdk.common.amounts import BASE_UNITS, describe_amount
+from automorph_sdk.common.amounts import BASE_UNITS, Quantity, describe_amount, is_chain
 from automorph_sdk.errors import InvalidArgumentsError
 
 Effect = Literal["allow", "monitor", "review", "block"]
@@ -13,6 +14,16 @@ STRICTNESS: dict[Effect, int] = {"allow": 0, "monitor": 1, "review": 2, "block":
 
 Stage = Literal["payment", "request", "funding", "release", "refund"]
 MAX_AMOUNT = 2**256
+MOST_DECIMALS = 40
+LIMITS = ("per_call", "per_hour", "per_day", "per_month", "per_run", "total")
+SHORTEST_ID = 4
+
+#: The SDK's own actions that a policy judges only where it names them, whatever its `unknown` says.
+UNLISTED_ARE_ALLOWED = ("hire", "refund", "wallet_send", "wallet_sweep", "raise_fee", "top_up")
+#: The steps that the approval of a hire covers. The release is not among them.
+HIRE_STEPS = ("create_request", "update_bid_status", "pay", "fund_request")
+#: A budget for any of these counts all that a job costs.
+HIRE_ACTIONS = ("hire", "create_request", "fund_request", "release_escrow")
 #: Amounts are shown in base units, so people write them too. A limit in "sats" must limit Bitcoin.
 _CHAIN_OF = {unit: chain for chain, unit in BASE_UNITS.items()} | dict.fromkeys(
     ("sat", "satoshi", "satoshis"), "bitcoin"
@@ -26,7 +37,7 @@ class Spend(NamedTuple):
     `job` already has, so their amount comes from the ledger, and is None for a job that it never saw.
     """
 
-    amount: int | None
+    amount: Quantity | None
     unit: str | None
     job: str | None = None
     stage: Stage = "payment"
@@ -35,10 +46,15 @@ class Spend(NamedTuple):
     def is_new_money(self) -> bool:
         return self.stage in ("payment", "request")
 
+    def as_json(self) -> dict[str, Any]:
+        """Its fields. An amount with decimals is text, which keeps it exact."""
+        return self._asdict() | ({"amount": f"{self.amount:f}"} if isinstance(self.amount, Decimal) else {})
+
     def __str__(self) -> str:
         if self.amount is None:
             return "an unknown amount"
-        return describe_amount(self.amount, str(self.unit))
+        amount = Decimal(self.amount) if isinstance(self.amount, str) else self.amount
+        return describe_amount(amount, str(self.unit))
 
 
 class Call(NamedTuple):
@@ -49,6 +65,13 @@ class Call(NamedTuple):
     spend: Spend | None = None
     writes: bool = True
     refunds: bool = False
+    #: Whether it is one of `UNLISTED_ARE_ALLOWED`, and not a program's own action of the same name.
+    is_builtin: bool = False
+
+    @property
+    def passes_halt(self) -> bool:
+        """Reads and refunds do, and they go on while the store is down."""
+        return not self.writes or self.refunds
 
 
 class Decision(NamedTuple):
@@ -60,6 +83,8 @@ class Decision(NamedTuple):
     risk_reasons: tuple[str, ...]
     alerts: tuple[str, ...] = ()
     code: str | None = None
+    #: For each reason, the part of the policy that gives it.
+    grounds: tuple[str, ...] = ()
 
 
 def blocked(reason: str, code: str) -> Decision:
@@ -88,6 +113,31 @@ def whole_amount(value: Any) -> int:
     )
 
 
+def amount_in(value: Any, unit: str) -> Quantity:
+    """Return `value` exactly as it is written. Only a unit of the user's own may have decimals."""
+    if is_chain(unit) or not isinstance(value, float | Decimal):
+        return whole_amount(value)
+    number = Decimal(float.__repr__(value)) if isinstance(value, float) else value
+    exponent = number.as_tuple().exponent
+    if isinstance(exponent, int) and exponent >= -MOST_DECIMALS and 0 <= number < MAX_AMOUNT:
+        return int(number) if number == int(number) else number
+    raise InvalidArgumentsError(
+        f"an amount must be from 0 to 2^256, with at most {MOST_DECIMALS} decimals, not {value!r:.40}",
+        code="bad_amount",
+    )
+
+
+def full_id(name: str, ids: Iterable[str], what: str, hint: str) -> str:
+    """Return the one of `ids` that is `name`, or starts with it."""
+    start = name.strip().lower()
+    found = [each for each in ids if each.startswith(start) and len(start) >= SHORTEST_ID]
+    if len(found) != 1:
+        shown = repr(name) if len(name) <= 40 else "with that id"  # A longer one may be a token itself.
+        problem = f"more than one {what} starts with" if found else f"there is no {what}"
+        raise InvalidArgumentsError(f"{problem} {shown}", code="not_found", hint=hint)
+    return found[0]
+
+
 def printable(value: object, what: str) -> str:
     """Return a name without its stray spaces, or refuse it."""
     if isinstance(value, str) and 0 < len(name := value.strip()) <= 256 and name.isprintable():
@@ -104,7 +154,8 @@ def payment(spend: object, job: str | None = None) -> Spend:
     """Check the `(amount, unit)` that a caller gave."""
     if not isinstance(spend, tuple | list) or len(spend) != 2:
         raise InvalidArgumentsError(f"a spend must be (amount, unit), not {spend!r:.40}", code="bad_amount")
-    return Spend(whole_amount(spend[0]), unit_name(spend[1]), job_id(job))
+    unit = unit_name(spend[1])
+    return Spend(amount_in(spend[0], unit), unit, job_id(job))
 
 
 def job_id(value: object) -> str | None:

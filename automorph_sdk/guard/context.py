@@ -1,17 +1,17 @@
 """What the surrounding code has said about the work in hand: its runs, who acts, and extra budgets."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from automorph_sdk.errors import InvalidArgumentsError
+from automorph_sdk.guard.call import whole_amount
 
 if TYPE_CHECKING:
     from automorph_sdk.guard.policy.policy import Budget, Policy
 
-#: Budgets by unit.
-Limits = Mapping[str, "Budget"]
+Limits = Sequence["Budget"]
 
 
 class Context(NamedTuple):
@@ -21,6 +21,11 @@ class Context(NamedTuple):
     budgets: Mapping[str, Limits] = {}
     wait: bool = True
     fallback: "Policy | None" = None
+    extra_hold: int = 0
+    needs_approval: frozenset[str] = frozenset()
+    approved: str | None = None
+    approved_by: str | None = None
+    reviewed_at_payment: bool = False
 
     @property
     def run(self) -> str | None:
@@ -37,25 +42,43 @@ def acting(
     budgets: Mapping[str, Iterable["Budget"]] | None = None,
     wait: bool | None = None,
     fallback: "Policy | None" = None,
+    extra_hold: int | None = None,
+    needs_approval: Iterable[str] | None = None,
+    approved: str | None = None,
+    approved_by: str | None = None,
+    reviewed_at_payment: bool | None = None,
 ) -> Iterator[None]:
-    """Journal `details` with each call in the block, and charge it to the named extra `budgets` too.
+    """Say how the block's calls are made. An option that is left out is that of the block around it.
 
-    With `wait=False`, a call that needs approval raises `ApprovalPendingError` at once. A guard with no
-    policy in force decides by `fallback`.
+    Args:
+        details: Journalled with each call, and shown to its approver.
+        budgets: Extra budgets, by name, that each spend counts against too.
+        wait: With False, a call that needs approval raises `ApprovalPendingError` at once.
+        fallback: The policy to decide by, if the guard has none.
+        extra_hold: What a job's request holds for fees, on top of its budget.
+        needs_approval: Actions that a model chooses. A person must approve them, unless a waiver says not.
+        approved: The approval of a `hire`, which covers that job's steps up to its payment.
+        approved_by: The person who has approved these calls already. Blocks and halts still apply.
+        reviewed_at_payment: Review a job's amount only at `pay`, where its seller and cost are known.
     """
     outer = current.get()
-    extra = {name: {budget.unit: budget for budget in limits} for name, limits in (budgets or {}).items()}
+    extra = {name: tuple(limits) for name, limits in (budgets or {}).items()}
     if "" in extra:
         raise InvalidArgumentsError("an extra budget needs a name")
-    token = current.set(
-        Context(
-            outer.runs,
-            {**outer.details, **(details or {})},
-            {**extra, **outer.budgets},  # An inner block cannot loosen an outer one's budget.
-            outer.wait if wait is None else wait,
-            fallback or outer.fallback,
-        )
-    )
+    if isinstance(needs_approval, str):
+        needs_approval = [needs_approval]
+    given: dict[str, Any] = {
+        "details": {**outer.details, **(details or {})},
+        "budgets": {**extra, **outer.budgets},  # An inner block cannot loosen an outer one's budget.
+        "wait": wait,
+        "fallback": fallback,
+        "extra_hold": extra_hold and whole_amount(extra_hold),
+        "needs_approval": None if needs_approval is None else frozenset(needs_approval),
+        "approved": approved,
+        "approved_by": approved_by,
+        "reviewed_at_payment": reviewed_at_payment,
+    }
+    token = current.set(outer._replace(**{name: value for name, value in given.items() if value is not None}))
     try:
         yield
     finally:

@@ -1,4 +1,4 @@
-"""What an operator changes under running processes: the halt and the published policy."""
+"""The policy in force, which an operator changes under running processes."""
 
 import json
 import threading
@@ -6,13 +6,11 @@ import time
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from automorph_sdk.errors import HaltedError, StoreError
+from automorph_sdk.errors import InvalidArgumentsError, StoreError
 from automorph_sdk.guard.call import Check
+from automorph_sdk.guard.policy.file import PolicyFile
 from automorph_sdk.guard.policy.rulebook import Rulebook
 from automorph_sdk.guard.recorder import Recorder, warn
-from automorph_sdk.guard.runs import lineage
-from automorph_sdk.guard.switch import Halt, Switch
-from automorph_sdk.guard.tables import NEXT_REVISION
 
 if TYPE_CHECKING:
     from automorph_sdk.guard.policy.policy import Policy
@@ -21,25 +19,33 @@ _FORMAT = 1
 _MOST_FALLBACKS = 256
 #: How long reads and refunds rely on the copy: after a refresh, and after one that failed.
 _FRESH_SECONDS, _OUTAGE_SECONDS = 0.25, 5
+_PATIENCE_SECONDS = 2
 
 
 class Controls:
-    """A copy of the shared state. Each change raises a revision, so one small read checks the copy."""
+    """Holds the published policy if there is one, or else the guard's own, which may follow a file.
+
+    Each publication raises a revision, so one small read checks the copy.
+    """
 
     def __init__(
-        self, switch: Switch, recorder: Recorder, policy: "Policy | None", checks: Iterable[Check]
+        self, recorder: Recorder, policy: "Policy | None", file: PolicyFile | None, checks: Iterable[Check]
     ) -> None:
-        self._switch = switch
-        self._store = switch.store
+        self._store = recorder.journal.store
         self._recorder = recorder
+        self._file = file
         self._checks = tuple(checks)
-        self._own = self.rulebook = Rulebook(policy, self._checks)
+        self._own = Rulebook(file.current() if file else policy, self._checks)
+        self._published: Rulebook | None = None
         self._revision: int | None = None
-        self._halts: dict[str | None, Halt] = {}
-        self._published: str | None = None
         self._fallbacks: dict[int, Rulebook] = {}
         self._swapping = threading.Lock()
         self._fresh_until = 0.0
+        recorder.redact = self._own.redact
+
+    @property
+    def rulebook(self) -> Rulebook:
+        return self._published or self._own
 
     @property
     def is_published(self) -> bool:
@@ -61,31 +67,33 @@ class Controls:
         return compiled
 
     def refresh(self) -> None:
+        """Take up a newly published policy or a changed file. Raise if the one in force cannot be read."""
         while True:
             known = self._revision
             [(revision,)] = self._store.query("SELECT revision FROM guard_controls")
             if revision == known:
                 break
             [(published,)] = self._store.query("SELECT policy FROM guard_controls")
-            halts = {halt.run: halt for halt in self._switch.halts()}
             with self._swapping:
                 if self._revision == known:  # Else another thread may have read a later state meanwhile.
-                    if published != self._published:
-                        self.rulebook = self._rulebook_for(published)
-                        self._recorder.redact = self.rulebook.redact
-                    self._halts, self._published, self._revision = halts, published, revision
+                    self._published = None if published is None else self._rulebook_for(published)
+                    self._revision = revision
+        if self._file and not self._published:
+            with self._swapping:
+                if (policy := self._file.current()) is not self._own.policy:
+                    self._own = Rulebook(policy, self._checks)
+        self._recorder.redact = self.rulebook.redact
         self._fresh_until = time.monotonic() + _FRESH_SECONDS
 
     def refresh_if_possible(self) -> None:
-        """For reads and refunds, which go on under the last known policy while the store is down."""
+        """For reads and refunds, which go on under the last known policy."""
         try:
-            self.refresh()
-        except StoreError:
+            with self._store.time_limit(_PATIENCE_SECONDS):
+                self.refresh()
+        except (StoreError, InvalidArgumentsError):
             self._fresh_until = time.monotonic() + _OUTAGE_SECONDS
 
-    def _rulebook_for(self, published: str | None) -> Rulebook:
-        if published is None:
-            return self._own
+    def _rulebook_for(self, published: str) -> Rulebook:
         from automorph_sdk.guard.policy.policy import Policy
 
         hint = "Upgrade the SDK, or run `automorph policy unpublish`."
@@ -93,32 +101,20 @@ class Controls:
             stored = json.loads(published)
             if stored["format"] != _FORMAT:
                 raise StoreError("the published policy is in a newer format", code="newer_format", hint=hint)
-            rulebook = Rulebook(Policy.from_dict(stored["policy"]), self._checks)
+            rulebook = Rulebook(Policy.from_stored(stored["policy"]), self._checks)
         except (ValueError, KeyError, TypeError) as error:
-            raise StoreError(f"the published policy cannot be read: {error}", hint=hint) from error
+            message = f"the published policy cannot be read: {error}"
+            raise StoreError(message, code="store_damaged", hint=hint) from error
         if self._revision is None and self._own.digest not in (None, rulebook.digest):
             warn("a published policy is in force, and not this program's own; see `automorph policy show`")
         return rulebook
 
-    def require_not_halted(self, action: str, runs: tuple[str, ...]) -> None:
-        if not (halts := self._halts):
-            return
-        for run in (None, *(() if None in halts else sorted(lineage(self._recorder.journal, runs)))):
-            if halt := halts.get(run):
-                message = (
-                    f"{action} was not run: {'everything' if run is None else f'the run {run}'} is halted"
-                )
-                hint = run and f"Nothing was sent. `automorph resume --run {run}` lifts the halt."
-                raise HaltedError(f"{message} ({halt.reason})" if halt.reason else message, hint=hint)
-
     def publish(self, policy: "Policy | None") -> None:
-        content = policy and {
-            "format": _FORMAT,
-            "digest": policy.digest,
-            "policy": policy.model_dump(mode="json"),
-        }
+        content = policy and {"format": _FORMAT, "digest": policy.digest, "policy": policy.to_stored()}
         with self._store.transaction(durable=True) as tx:
-            tx.execute(NEXT_REVISION)
-            tx.execute("UPDATE guard_controls SET policy = ?", (content and json.dumps(content),))
+            tx.execute(
+                "UPDATE guard_controls SET revision = revision + 1, policy = ?",
+                (content and json.dumps(content),),
+            )
             self._recorder.write("policy_published" if policy else "policy_unpublished", content or {})
         self.refresh()

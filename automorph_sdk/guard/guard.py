@@ -3,21 +3,26 @@
 import os
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, cast
 
+from automorph_sdk.common.amounts import Quantity
 from automorph_sdk.common.home import current_profile, profile_directory, store_location
 from automorph_sdk.errors import InvalidArgumentsError, StoreError
-from automorph_sdk.guard import context, runs
-from automorph_sdk.guard.admission import Admission
-from automorph_sdk.guard.approvals import Approvals, Queue
+from automorph_sdk.guard import context, runs, tables
+from automorph_sdk.guard.admission.admission import Admission
+from automorph_sdk.guard.admission.approvals import Approvals, Queue
+from automorph_sdk.guard.admission.judging import Judge
+from automorph_sdk.guard.admission.requests import AdmitOptions, named_call, tool_call, with_bidder
 from automorph_sdk.guard.budgets.budgets import Budgets
-from automorph_sdk.guard.budgets.marketplace import spend_of
-from automorph_sdk.guard.call import Call, Check, Decision, payment, printable
+from automorph_sdk.guard.budgets.marketplace import Quote, Reader, quote_fee
+from automorph_sdk.guard.call import Check, Decision, printable, unit_name
 from automorph_sdk.guard.controls import Controls
+from automorph_sdk.guard.halts import Halt
 from automorph_sdk.guard.keys import KeyWatch
+from automorph_sdk.guard.policy.file import PolicyFile
 from automorph_sdk.guard.recorder import Recorder, Subscriber, warn
 from automorph_sdk.guard.runs import Run, RunInfo
-from automorph_sdk.guard.switch import Halt, Switch
+from automorph_sdk.guard.switch import Switch
 from automorph_sdk.guard.ticket import AsyncTicket, Parts, Ticket
 from automorph_sdk.journal import Journal
 from automorph_sdk.store import Store
@@ -27,15 +32,16 @@ if TYPE_CHECKING:
     from automorph_sdk.tools import Tool
 
 F = TypeVar("F", bound=Callable[..., Any])
-Money = tuple[int, str]
+Money = tuple[Quantity | float, str]
 
 
 class Guard:
     """Holds calls to a policy, its budgets and the halt, and journals them.
 
-    With no policy it allows everything but a leak of the key. Guards on one `store` share budgets,
-    approvals, the halt and a published policy; with none given, it is the one that the command line
-    uses. `checks` are further rules, written in Python.
+    With no policy it allows everything but a leak of the key or of a credential. With `policy_file` it
+    follows that file as it changes. Guards on one `store` share budgets, approvals, the halt and a published
+    policy; with none given, it is the one that the command line uses. `checks` are further rules, written
+    in Python.
     """
 
     def __init__(
@@ -44,21 +50,28 @@ class Guard:
         store: Store | str | os.PathLike[str] | None = None,
         *,
         checks: Iterable[Check] = (),
+        policy_file: str | os.PathLike[str] | None = None,
     ) -> None:
+        if policy is not None and policy_file is not None:
+            raise InvalidArgumentsError("give a policy or a policy_file, not both")
         self.journal = Journal(
             store_location(profile_directory(current_profile())) if store is None else store
         )
         self.store = self.journal.store
+        tables.declare(self.store, lazily=True)
         self._switch = Switch(self.journal)
-        self._recorder = Recorder(
-            self.journal, tuple(_as_policy(policy).redact) if policy is not None else ()
+        self._recorder = Recorder(self.journal)
+        self._controls = Controls(
+            self._recorder,
+            None if policy is None else _as_policy(policy),
+            None if policy_file is None else PolicyFile(policy_file),
+            checks,
         )
-        self._controls = Controls(self._switch, self._recorder, policy, checks)
-        self._queue = Queue(self.store, self._recorder)
-        self._keys = KeyWatch()
-        self.approvals: Approvals = self._queue
+        self._judge = Judge(KeyWatch(), Queue(self.store, self._recorder))
+        self._runs = runs.RunList(self.journal)
+        self.approvals: Approvals = self._judge.queue
         self.budgets = Budgets(self.store, self._recorder, self._controls)
-        self._parts = Parts(self.store, self._recorder, self._controls, self.budgets)
+        self._parts = Parts(self.store, self._recorder, self._controls, self._switch, self.budgets)
 
     def __enter__(self) -> Self:
         return self
@@ -79,86 +92,89 @@ class Guard:
         *,
         spend: Callable[..., Money | None] | None = None,
         job: Callable[..., str | None] | None = None,
+        key: Callable[..., object] | None = None,
     ) -> Callable[[F], F]:
-        """Guard a sync or async function. `spend` and `job` take its arguments, or those that they name."""
+        """Guard a sync or async function. `spend`, `job` and `key` take its arguments, or those they name.
+
+        With `key`, it runs at most once for each key, and a repeat returns what the first call did.
+        """
         from automorph_sdk.guard.actions import guarded
 
         name = printable(name, "an action's name")
-        readers = {
-            option: reader for option, reader in (("spend", spend), ("job", job)) if reader is not None
-        }
+        given = {"spend": spend, "job": job, "key": key}
+        readers = {option: reader for option, reader in given.items() if reader is not None}
         if not all(map(callable, readers.values())):
             raise InvalidArgumentsError(
-                'spend and job must be functions, as in spend=lambda amount: (amount, "bitcoin")'
+                'spend, job and key must be functions, as in spend=lambda amount: (amount, "bitcoin")'
             )
 
+        def admission(arguments: Mapping[str, Any], options: Any) -> Admission:
+            call, handling = named_call(name, arguments, options | {"spend_declared": spend is not None})
+            return Admission(self._parts, self._judge, call._replace(is_builtin=False), handling)
+
         def decorate(function: F) -> F:
-            return cast(F, guarded(function, name, readers, self.admit, self.admit_async, self._recorder))
+            return cast(F, guarded(function, name, readers, admission, self._recorder))
 
         return decorate
 
     def admit(
-        self,
-        action: str,
-        arguments: Mapping[str, Any] | None = None,
-        *,
-        spend: Money | None = None,
-        job: str | None = None,
-        refunds: bool = False,
-        reserve: bool = True,
-        secret_fields: Iterable[str] = (),
+        self, action: str, arguments: Mapping[str, Any] | None = None, **options: Unpack[AdmitOptions]
     ) -> Ticket:
-        """Return leave to do `action` once, or raise. A spend for a `job` draws on that job's hold.
-
-        With `reserve=False` the spend is judged but not counted, for work whose steps each ask again.
-        """
-        call = _named_call(action, arguments, spend, job, refunds)
-        return self._admission(call, secret_fields, reserve=reserve).wait()
+        """Return leave to do `action` once, or raise. `AdmitOptions` describes the options."""
+        return Admission(self._parts, self._judge, *named_call(action, arguments, options)).wait()
 
     async def admit_async(
+        self, action: str, arguments: Mapping[str, Any] | None = None, **options: Unpack[AdmitOptions]
+    ) -> AsyncTicket:
+        """Like `admit`, without blocking the event loop."""
+        return await Admission(self._parts, self._judge, *named_call(action, arguments, options)).wait_async()
+
+    async def admit_call(
         self,
-        action: str,
+        tool: "Tool",
+        arguments: Mapping[str, Any],
+        *,
+        read: Reader | None = None,
+        private_key: str | None = None,
+    ) -> AsyncTicket:
+        """Return leave to sign and send one marketplace call, or raise.
+
+        `read` makes an unguarded read, by which the guard learns a call's fee, or who made a bid.
+        """
+        if private_key is not None:
+            self.protect_key(private_key)
+        quote = Quote()
+        if read and tool.moves_money:
+            quote = await quote_fee(tool, arguments, read)
+            if arguments.get("status") == "accepted" and await self.store.call(self._lists_agents, tool.name):
+                arguments = await with_bidder(arguments, read)
+        return await Admission(self._parts, self._judge, *tool_call(tool, arguments, quote)).wait_async()
+
+    def _lists_agents(self, action: str) -> bool:
+        self._controls.refresh()
+        return self._controls.rulebook.has_rule("recipients", action)
+
+    def check(
+        self,
+        action: "str | Tool",
         arguments: Mapping[str, Any] | None = None,
         *,
         spend: Money | None = None,
-        job: str | None = None,
-        refunds: bool = False,
-        reserve: bool = True,
-        secret_fields: Iterable[str] = (),
-    ) -> AsyncTicket:
-        call = _named_call(action, arguments, spend, job, refunds)
-        return await self._admission(call, secret_fields, reserve=reserve).wait_async()
-
-    async def admit_call(
-        self, tool: "Tool", arguments: Mapping[str, Any], *, private_key: str | None = None
-    ) -> AsyncTicket:
-        """Return leave to sign and send one marketplace call, or raise."""
-        if private_key is not None:
-            self.protect_key(private_key)
-        admission = self._admission(_tool_call(tool, arguments), tool.secret_fields, tool.spend)
-        return await admission.wait_async()
-
-    def check(
-        self, action: "str | Tool", arguments: Mapping[str, Any] | None = None, *, spend: Money | None = None
+        halts: bool = True,
     ) -> Decision:
-        """What the policy, the halt and the budgets would say now. Nothing is reserved or journalled."""
+        """What the policy, the halts and the budgets would say now. Nothing is reserved or journalled."""
         if isinstance(action, str):
-            return self._admission(_named_call(action, arguments, spend)).foresee()
-        return self._admission(_tool_call(action, arguments or {})).foresee()
-
-    def _admission(
-        self,
-        call: Call,
-        secret_fields: Iterable[str] = (),
-        route: Mapping[str, str] | None = None,
-        reserve: bool = True,
-    ) -> Admission:
-        secret = (secret_fields,) if isinstance(secret_fields, str) else tuple(secret_fields)
-        return Admission(self._parts, self._queue, self._keys, call, secret, route, reserve)
+            options = AdmitOptions(
+                spend=spend, reserve=action != "hire", refunds=action == "refund" and not spend
+            )
+            call, handling = named_call(action, arguments, options)
+        else:
+            call, handling = tool_call(action, arguments or {}, Quote())
+        return Admission(self._parts, self._judge, call, handling).foresee(halts=halts)
 
     def protect_key(self, private_key: str) -> None:
         """Block every call that holds this key, and keep it out of the journal."""
-        if digits := self._keys.add(private_key):
+        if digits := self._judge.keys.add(private_key):
             self.journal.hide(digits)
 
     def subscribe(self, subscriber: Subscriber) -> Callable[[], None]:
@@ -169,6 +185,16 @@ class Guard:
         self._recorder.subscribers.append(subscriber)
         return lambda: self._recorder.subscribers.remove(subscriber)
 
+    def alert(
+        self, kind: str, message: str, *, run: str | None = None, key: str | None = None, **facts: Any
+    ) -> bool:
+        """Tell a person: journal an alert, which is also sent as a notification. Return whether it is new.
+
+        Only the first alert of a `kind` with a given `key` is raised, over restarts.
+        """
+        kind = printable(kind, "an alert's kind")
+        return self._recorder.alert_once(kind, message, run or context.current.get().run, key, facts)
+
     acting = staticmethod(context.acting)
 
     def run(
@@ -177,19 +203,29 @@ class Guard:
         """Make the calls in a `with` block one run. A run inside another is its child."""
         return runs.running(self._recorder, run_id, parent, details)
 
-    def runs(self, limit: int = 50) -> list[RunInfo]:
-        """The latest runs to start, newest first."""
-        return runs.list_runs(self.journal, {halt.run for halt in self.halts()}, limit)
+    def runs(self, limit: int = 50, *, open_only: bool = False) -> list[RunInfo]:
+        """The latest runs to start, newest first. With `open_only`, only those that have not ended."""
+        return self._runs.latest({halt.run for halt in self.halts()}, limit, open_only)
 
-    def halt(self, run: str | Run | None = None, *, reason: str = "") -> None:
-        """Stop every write, or those of one run and its children, until `resume`."""
-        self._switch.halt(run.id if isinstance(run, Run) else run, reason)
+    def halt(self, run: str | Run | None = None, *, reason: str = "", home: bool = False) -> None:
+        """Stop every write on this store, or those of one run and its children, until `resume`.
 
-    def resume(self, run: str | Run | None = None) -> bool:
-        """Lift that one halt, and return whether it was on."""
-        return self._switch.resume(run.id if isinstance(run, Run) else run)
+        With `home`, stop every profile too, as `automorph halt` does. It never waits for another writer.
+        """
+        self._switch.halt(self._run_id(run), reason, home=home)
+
+    def resume(self, run: str | Run | None = None, *, home: bool = False) -> bool:
+        """Lift that one halt for this store or, with `home`, for every profile. Return whether it was on."""
+        return self._switch.resume(self._run_id(run), home=home)
+
+    def _run_id(self, run: str | Run | None) -> str | None:
+        if isinstance(run, Run):
+            return run.id
+        return None if run is None else runs.find_run(self.store, run) or run
 
     def halts(self) -> list[Halt]:
+        """The halts that hold for this store, oldest first."""
+        self._controls.refresh_if_possible()  # It opens the store, which may have halts in an older form.
         return self._switch.halts()
 
     @property
@@ -202,6 +238,21 @@ class Guard:
     def policy_is_published(self) -> bool:
         self._controls.refresh()
         return self._controls.is_published
+
+    def has_budget(self, unit: str) -> bool:
+        """Whether the policy in force limits all spending in `unit`, if only by closing it."""
+        budgets, unit = policy.budget if (policy := self.policy) else (), unit_name(unit)
+        in_unit = [budget for budget in budgets if budget.unit == unit]
+        return any(each.limits and not each.actions for each in in_unit) if in_unit else bool(budgets)
+
+    def judges_hire(self) -> bool:
+        """Whether anything here could object to the action `hire` that would not to its steps."""
+        self._controls.refresh()
+        surroundings = context.current.get()
+        return (
+            "hire" in surroundings.needs_approval
+            or self._controls.in_force(surroundings.fallback).judges_hire()
+        )
 
     def publish(self, policy: "Policy") -> None:
         """Put `policy` in force for every guard on this store, in place of its own."""
@@ -220,22 +271,3 @@ def _as_policy(policy: object) -> "Policy":
             f"expected a Policy, as from Policy.load(path), not a {type(policy).__name__}"
         )
     return policy
-
-
-def _named_call(
-    action: str,
-    arguments: Mapping[str, Any] | None,
-    spend: object,
-    job: str | None = None,
-    refunds: bool = False,
-) -> Call:
-    if refunds and spend is not None:
-        raise InvalidArgumentsError("a refund passes the halt, so it cannot spend")
-    if not isinstance(arguments, Mapping | None):
-        raise InvalidArgumentsError(f"arguments must be a mapping, not a {type(arguments).__name__}")
-    money = None if spend is None else payment(spend, job)
-    return Call(printable(action, "an action's name"), arguments or {}, money, True, refunds)
-
-
-def _tool_call(tool: "Tool", arguments: Mapping[str, Any]) -> Call:
-    return Call(tool.name, arguments, spend_of(tool.spend, arguments), tool.writes, tool.refunds)

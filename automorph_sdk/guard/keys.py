@@ -8,7 +8,7 @@ import orjson
 
 from automorph_sdk.errors import InvalidArgumentsError
 from automorph_sdk.guard.call import Decision, blocked
-from automorph_sdk.guard.values import named_leaves
+from automorph_sdk.guard.policy.values import named_leaves
 
 
 class KeyWatch:

@@ -1,20 +1,5 @@
-"""Shell-style patterns, and the words in an action's name."""
+"""Moved to `policy.patterns`."""
 
-import re
-from collections.abc import Iterable
-from fnmatch import translate
+from automorph_sdk.guard.policy.patterns import compile_patterns
 
-_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
-_DELETING = frozenset({
-    "del", "delete", "destroy", "drop", "erase", "purge", "remove", "rm", "rmdir", "rmtree", "truncate",
-    "unlink", "wipe",
-})  # fmt: skip
-
-
-def compile_patterns(patterns: Iterable[str]) -> re.Pattern[str]:
-    """One expression for all of `patterns`, to `match` against case-folded text."""
-    return re.compile("|".join(translate(pattern.casefold()) for pattern in patterns) or "(?!)")
-
-
-def deletes(action: str) -> bool:
-    return any(word.lower() in _DELETING for word in _WORD.findall(action))
+__all__ = ["compile_patterns"]

@@ -1,6 +1,8 @@
 """The guard's voice: entries in the journal, and notices to subscribers."""
 
+import time
 from collections.abc import Callable, Mapping
+from hashlib import sha256
 from typing import Any
 
 from automorph_sdk.errors import AutomorphError
@@ -10,10 +12,10 @@ Subscriber = Callable[[str, dict[str, Any]], object]
 
 
 class Recorder:
-    def __init__(self, journal: Journal, redact: tuple[str, ...]) -> None:
+    def __init__(self, journal: Journal) -> None:
         self.journal = journal
         #: The fields that the policy in force keeps out of the journal.
-        self.redact = redact
+        self.redact: tuple[str, ...] = ()
         self.subscribers: list[Subscriber] = []
 
     def write(
@@ -35,6 +37,19 @@ class Recorder:
         data = {"call": call, "action": action, "reasons": reasons}
         self.note("alert", data, run)
         self.notify("alert", {**data, "run": run})
+
+    def alert_once(
+        self, kind: str, message: str, run: str | None, key: str | None, facts: Mapping[str, Any]
+    ) -> bool:
+        data = {"call": None, "action": kind, **facts, "kind": kind, "reasons": (str(message),)}
+        with self.journal.store.transaction() as tx:
+            if key is not None:
+                row = (sha256(repr((kind, key)).encode()).hexdigest(), time.time())
+                if not tx.execute("INSERT INTO guard_alerts VALUES (?, ?) ON CONFLICT DO NOTHING", row):
+                    return False
+            self.write("alert", data, run)
+        self.notify("alert", {**data, "run": run})
+        return True
 
     def notify(self, kind: str, data: dict[str, Any]) -> None:
         for subscriber in self.subscribers.copy():

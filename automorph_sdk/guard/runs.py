@@ -1,14 +1,20 @@
 """Runs: named stretches of work, which the journal records and a halt can single out."""
 
+import re
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from itertools import islice
 from typing import Any, NamedTuple
 
+from automorph_sdk.errors import StoreError
 from automorph_sdk.guard import context
-from automorph_sdk.guard.call import new_id, printable
+from automorph_sdk.guard.call import SHORTEST_ID, new_id, printable
 from automorph_sdk.guard.recorder import Recorder
-from automorph_sdk.journal import Journal
+from automorph_sdk.journal import Journal, Run as JournalRun
+from automorph_sdk.store import Store
 
+_PATIENCE_SECONDS = 1
 _ENDINGS = ("run_completed", "run_failed", "run_cancelled")
 
 
@@ -77,15 +83,63 @@ def lineage(journal: Journal, runs: tuple[str, ...]) -> set[str]:
     return found
 
 
-def list_runs(journal: Journal, halted: set[str | None], limit: int) -> list[RunInfo]:
-    listed = []
-    for run in journal.runs(limit=limit):
-        # A late approval or outcome can follow the ending.
-        latest = [run.last] if run.last.kind in _ENDINGS else journal.newest(limit=50, run=run.id)
-        mark = next((entry.kind for entry in latest if entry.kind.startswith("run_")), "")
-        status = mark.removeprefix("run_") if mark in _ENDINGS else "running"
-        is_halted = None in halted or bool(halted and halted & lineage(journal, (run.id,)))
-        listed.append(
-            RunInfo(run.id, parent_of(journal, run.id), status, run.first.time, run.last.time, is_halted)
-        )
-    return listed
+def outermost(journal: Journal, run: str) -> str:
+    """The run that `run` is part of, and that is part of no other."""
+    seen = {run}
+    while (parent := parent_of(journal, run)) and parent not in seen:
+        seen.add(run := parent)
+    return run
+
+
+def find_run(store: Store, name: str) -> str | None:
+    """Return the id of the run that `name` names. Commands show only the start of a job's id."""
+    name = run_name(name)
+    with suppress(StoreError), store.time_limit(_PATIENCE_SECONDS):
+        if store.one("SELECT 1 FROM journal_runs WHERE run = ?", (name,)):
+            return name
+        if re.fullmatch(f"[0-9a-f]{{{SHORTEST_ID},31}}", start := name.lower()):
+            between = "SELECT run FROM journal_runs WHERE run BETWEEN ? AND ? AND length(run) = 32 LIMIT 2"
+            if len(found := store.query(between, (start, start.ljust(32, "f")))) == 1:
+                return str(found[0][0])
+    return None
+
+
+class RunList:
+    """Lists runs. It remembers which are open, so that each look reads only what is new."""
+
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self._open: dict[str, None] = {}
+        self._read_up_to = 0
+        self._lock = threading.Lock()
+
+    def latest(self, halted: set[str | None], limit: int, open_only: bool) -> list[RunInfo]:
+        journal, listed = self._journal, []
+        for run in self._open_runs(limit) if open_only else journal.runs(limit=limit):
+            # A late approval or outcome can follow the ending.
+            latest = [run.last] if open_only or run.last.kind in _ENDINGS else journal.newest(50, run=run.id)
+            mark = next((entry.kind for entry in latest if entry.kind.startswith("run_")), "")
+            status = mark.removeprefix("run_") if mark in _ENDINGS else "running"
+            is_halted = None in halted or bool(halted and halted & lineage(journal, (run.id,)))
+            parent = run.first.data.get("parent") if run.first.kind == "run_started" else None
+            listed.append(RunInfo(run.id, parent, status, run.first.time, run.last.time, is_halted))
+        return listed
+
+    def _open_runs(self, limit: int) -> list[JournalRun]:
+        journal = self._journal
+        with self._lock:
+            head = max((entry.position for entry in journal.newest(1)), default=0)
+            if head < self._read_up_to:  # The journal was restarted.
+                self._open, self._read_up_to = {}, 0
+            for run, kind in journal.store.query(
+                "SELECT run, kind FROM journal WHERE position > ? AND position <= ? AND kind IN (?, ?, ?, ?) "
+                "ORDER BY position",
+                (self._read_up_to, head, "run_started", *_ENDINGS),
+            ):
+                self._open.pop(run, None)
+                if kind == "run_started":
+                    self._open[run] = None
+            self._read_up_to = head
+            newest = list(islice(reversed(self._open), max(0, limit)))
+        ends = ((run, [*journal.entries(run=run, limit=1), *journal.newest(1, run=run)]) for run in newest)
+        return [JournalRun(run, *entries) for run, entries in ends if len(entries) == 2]

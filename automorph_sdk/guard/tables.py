@@ -1,4 +1,11 @@
-"""The guard's tables. A later version is a further script in `VERSIONS`."""
+"""The guard's tables, and their migrations."""
+
+import json
+from functools import partial
+
+from automorph_sdk.guard.budgets.accounts import DAY, Account, Window
+from automorph_sdk.guard.halts import Halt, HaltFiles
+from automorph_sdk.store import Store, Transaction
 
 # Amounts are text because ten ether, in wei, is past 64 bits.
 _VERSION_1 = """
@@ -24,7 +31,41 @@ CREATE INDEX guard_approvals_by_call ON guard_approvals (fingerprint, expires);
 CREATE INDEX guard_approvals_by_status ON guard_approvals (status, expires);
 CREATE INDEX guard_approvals_by_time ON guard_approvals (requested)
 """
-VERSIONS = (_VERSION_1,)
+_TABLES_OF_VERSION_2 = """
+CREATE TABLE guard_sums (scope TEXT, unit TEXT, run TEXT, sums TEXT NOT NULL, PRIMARY KEY (scope, unit, run));
+ALTER TABLE guard_spends ADD COLUMN root TEXT;
+CREATE INDEX guard_spends_by_root ON guard_spends (root, scope, unit, at) WHERE root IS NOT NULL;
+CREATE TABLE guard_calls (counter TEXT NOT NULL, at REAL NOT NULL);
+CREATE INDEX guard_calls_by_time ON guard_calls (counter, at);
 
-#: Goes with each change to the halts or the published policy.
-NEXT_REVISION = "UPDATE guard_controls SET revision = revision + 1"
+CREATE TABLE guard_keys (
+    digest TEXT PRIMARY KEY, call TEXT NOT NULL, action TEXT NOT NULL, content TEXT NOT NULL,
+    at REAL NOT NULL, is_done INTEGER NOT NULL, result TEXT);
+CREATE INDEX guard_keys_in_doubt ON guard_keys (call) WHERE is_done = 0;
+CREATE TABLE guard_alerts (digest TEXT PRIMARY KEY, at REAL NOT NULL);
+
+ALTER TABLE guard_approvals ADD COLUMN run TEXT;
+ALTER TABLE guard_approvals ADD COLUMN awaited REAL;
+CREATE INDEX guard_approvals_by_run ON guard_approvals (run, requested) WHERE run IS NOT NULL
+"""
+
+
+def _version_2(store: Store, tx: Transaction) -> None:
+    tx.run_script(_TABLES_OF_VERSION_2)
+    for scope, unit, day_after in tx.query("SELECT scope, unit, day_after FROM guard_accounts"):
+        saved = json.dumps({"time": day_after + DAY, "lead": 0, "sums": []})
+        tx.execute("INSERT INTO guard_sums VALUES (?, ?, '', ?)", (scope, unit, saved))
+        account = Account(tx, scope, unit)
+        account.spent(Window()), account.spent(Window(DAY))
+        account.save(tx)
+    tx.execute("DROP TABLE guard_accounts")
+    for approval, request in tx.query("SELECT id, request FROM guard_approvals"):
+        tx.execute("UPDATE guard_approvals SET run = ? WHERE id = ?", (json.loads(request)["run"], approval))
+    if store.path:
+        for run, reason, at in tx.query("SELECT run, reason, at FROM guard_halts"):
+            HaltFiles.beside(store.path).add(Halt(run or None, reason, at))
+        tx.execute("DELETE FROM guard_halts")
+
+
+def declare(store: Store, *, lazily: bool = False) -> None:
+    (store.declare_lazily if lazily else store.declare)("guard", _VERSION_1, partial(_version_2, store))

@@ -1,9 +1,11 @@
 """Leave to make one call, and the way to report how it ended."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from hashlib import sha256
 from typing import Any, NamedTuple, Self
 
+from automorph_sdk.common.amounts import Quantity
 from automorph_sdk.errors import (
     AutomorphError,
     ConnectionFailedError,
@@ -12,14 +14,18 @@ from automorph_sdk.errors import (
     ServerKeyError,
     ToolError,
 )
+from automorph_sdk.guard.admission import once
+from automorph_sdk.guard.admission.judging import Handling
 from automorph_sdk.guard.budgets.budgets import Budgets
-from automorph_sdk.guard.budgets.ledger import MAIN, Ledger
+from automorph_sdk.guard.budgets.ledger import Ledger
 from automorph_sdk.guard.budgets.marketplace import Report, read_answer
-from automorph_sdk.guard.call import Call
+from automorph_sdk.guard.budgets.rows import MAIN, Exact, exact
+from automorph_sdk.guard.call import Call, amount_in
 from automorph_sdk.guard.context import Context
 from automorph_sdk.guard.controls import Controls
 from automorph_sdk.guard.recorder import Recorder, warn
-from automorph_sdk.store import Store
+from automorph_sdk.guard.switch import Switch
+from automorph_sdk.store import Store, Transaction
 
 _DID_NOT_RUN = (ConnectionFailedError, InvalidArgumentsError, ServerKeyError, ToolError, GuardError)
 
@@ -30,6 +36,7 @@ class Parts(NamedTuple):
     store: Store
     recorder: Recorder
     controls: Controls
+    switch: Switch
     budgets: Budgets
 
 
@@ -37,7 +44,7 @@ class Ticket:
     """The first report counts. A ticket that is never reported keeps its reservation.
 
     As a context manager it reports by itself. An exception then keeps the reservation whatever its type,
-    since the block may have paid before it failed.
+    since the block may have paid before it failed. For a call with a key, set `result` to have it saved.
     """
 
     def __init__(
@@ -46,15 +53,18 @@ class Ticket:
         call_id: str,
         call: Call,
         context: Context,
-        secret_fields: tuple[str, ...],
-        route: Mapping[str, str],
+        handling: Handling,
+        approval_id: str | None,
     ) -> None:
         self.id = call_id
         self.call = call
+        #: The approval that let the call through, if it needed one.
+        self.approval_id = approval_id
+        self.result: Any = None
         self._parts = parts
         self._context = context
-        self._secret_fields = secret_fields
-        self._route = route
+        self._handling = handling
+        self._secret_fields = handling.secret_fields
         self._reported = False
 
     def __enter__(self) -> Self:
@@ -66,19 +76,39 @@ class Ticket:
         else:
             self._report_error(error, did_not_run=False)
 
-    def require_not_halted(self) -> None:
-        """Raise if a halt has come since the admission. For a call that is made in parts."""
-        self._parts.controls.refresh()
-        self._parts.controls.require_not_halted(self.call.action, self._context.runs)
+    @property
+    def is_accounted(self) -> bool:
+        """Whether a report changes a budget or a key, and so waits for the store."""
+        return bool((self.call.spend and self._handling.reserve) or self._handling.key)
 
-    def succeeded(self, data: Mapping[str, Any] | None = None, blob: str | None = None) -> None:
-        """The call ran. `data` is a marketplace answer, and `blob` its verified part."""
+    def is_surely_not_halted(self) -> bool:
+        """Look without waiting for a database. Only halts that are kept in files can be ruled out so."""
+        return self._parts.store.path is not None and not self._parts.switch.halts()
+
+    def require_not_halted(self) -> None:
+        """Raise if a halt has come since the admission. Call it just before anything leaves."""
+        if not self.call.passes_halt:
+            self._parts.switch.require_not_halted(self.call.action, self._context.runs)
+
+    def succeeded(
+        self, data: Mapping[str, Any] | None = None, blob: str | None = None, *, cost: Quantity | None = None
+    ) -> None:
+        """The call ran. `data` is a marketplace answer, `blob` its verified part, `cost` what it spent."""
         outcome: dict[str, Any] = {"status": "ok"}
         if blob is not None and self._secret_fields:
             outcome["blob_sha256"] = sha256(blob.encode(errors="replace")).hexdigest()
         elif blob is not None:
             outcome["blob"] = blob
-        self._report(outcome, lambda ledger: self._settle(ledger, read_answer(self._route, data or {}, blob)))
+
+        def account(tx: Transaction) -> bool:
+            if self._handling.key:
+                once.finish(tx, self.id, once.saved_form(self.result))
+            if not (spend := self.call.spend):
+                return False
+            actual = None if cost is None else exact(amount_in(cost, spend.unit or ""))
+            return self._settle(Ledger(tx), read_answer(self._handling.route, data or {}, blob), actual)
+
+        self._report(outcome, account)
 
     def failed(self, error: BaseException) -> None:
         """The call raised. Its reservation is freed only if the error proves that it did not run."""
@@ -97,25 +127,27 @@ class Ticket:
                 outcome["message"] = str(error)[:1000]
         self._report(outcome, self._free if did_not_run else None)
 
-    def _report(self, outcome: dict[str, Any], account: Callable[[Ledger], object] | None) -> None:
+    def _report(self, outcome: dict[str, Any], account: Callable[[Transaction], object] | None) -> None:
         if self._reported:
             return
         self._reported = True
-        store, recorder, _, _ = self._parts
-        if account and self.call.spend:
+        store, recorder, *_ = self._parts
+        if account and self.is_accounted:
             try:
                 with store.transaction() as tx:
-                    cost_more = account(Ledger(tx))
+                    cost_more = account(tx)
                 if cost_more:
                     self._alert_if_overspent()
             except Exception as error:  # The caller must get the answer all the same.
                 warn(f"the reservation {self.id} of {self.call.action} stays held: {error}")
         recorder.note("outcome", {"call": self.id, "action": self.call.action, **outcome}, self._context.run)
 
-    def _free(self, ledger: Ledger) -> None:
-        ledger.free(self.id)
+    def _free(self, tx: Transaction) -> None:
+        Ledger(tx).free(self.id)
+        if self._handling.key:
+            once.release(tx, self.id)
 
-    def _settle(self, ledger: Ledger, report: Report) -> bool:
+    def _settle(self, ledger: Ledger, report: Report, cost: Exact | None) -> bool:
         """Return whether the call cost more than was admitted."""
         spend = self.call.spend
         assert spend is not None
@@ -124,18 +156,21 @@ class Ticket:
             if spend.job and report.refunded:
                 ledger.refund(self.id, spend.job)
             return False
+        admitted = exact(spend.amount or 0)
         if spend.job and unit and report.amount is not None:
-            ledger.fund(self.id, spend.job, unit, report.amount, report.fee, (MAIN, *self._context.budgets))
-            return unit != spend.unit or report.amount + report.fee > (spend.amount or 0)
-        ledger.settle(self.id, report.job, report.fee)
-        return report.fee > 0
+            fee = report.fee or 0
+            ledger.fund(self.id, spend.job, unit, report.amount, fee, (MAIN, *self._context.budgets))
+            return unit != spend.unit or report.amount + fee > admitted
+        if cost is None and report.fee is not None:
+            cost = admitted - self._handling.route.get("reservedFee", 0) + report.fee
+        ledger.settle(self.id, report.job, cost)
+        return cost is not None and cost > admitted
 
     def _alert_if_overspent(self) -> None:
         if overspent := tuple(
-            f"the {line.unit} budget is overspent, as the marketplace reported a higher cost"
+            f"the {line.unit} budget is overspent, as a call cost more than was reserved"
             for line in self._parts.budgets.status()
-            if (line.per_day is not None and line.spent_day > line.per_day)
-            or (line.total is not None and line.spent_total > line.total)
+            if line.is_overspent
         ):
             self._parts.recorder.alert(self.id, self.call.action, overspent, self._context.run)
 
@@ -146,6 +181,8 @@ class AsyncTicket:
     def __init__(self, ticket: Ticket, store: Store) -> None:
         self.id = ticket.id
         self.call = ticket.call
+        self.approval_id = ticket.approval_id
+        self.result: Any = None
         self._ticket = ticket
         self._store = store
 
@@ -156,10 +193,18 @@ class AsyncTicket:
         await self._do(self._ticket.__exit__, kind, error, traceback)
 
     async def require_not_halted(self) -> None:
-        await self._store.call(self._ticket.require_not_halted)
+        """Raise if a halt has come since the admission. Call it just before anything leaves."""
+        if self.call.passes_halt or self._ticket.is_surely_not_halted():
+            return
+        import asyncio
 
-    async def succeeded(self, data: Mapping[str, Any] | None = None, blob: str | None = None) -> None:
-        await self._do(self._ticket.succeeded, data, blob)
+        # Not on the store's thread, where a writer may be waiting for the lock.
+        await asyncio.to_thread(self._ticket.require_not_halted)
+
+    async def succeeded(
+        self, data: Mapping[str, Any] | None = None, blob: str | None = None, *, cost: Quantity | None = None
+    ) -> None:
+        await self._do(partial(self._ticket.succeeded, cost=cost), data, blob)
 
     async def failed(self, error: BaseException) -> None:
         await self._do(self._ticket.failed, error)
@@ -168,7 +213,9 @@ class AsyncTicket:
         await self._do(self._ticket.cancel)
 
     async def _do(self, report: Callable[..., None], *arguments: object) -> None:
-        if self.call.spend:
-            await self._store.call(report, *arguments)
+        self._ticket.result = self.result
+        if self._ticket.is_accounted:
+            with self._store.time_limit(None):  # The outcome must be recorded, however late the caller is.
+                await self._store.call(report, *arguments)
         else:
             report(*arguments)

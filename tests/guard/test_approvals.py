@@ -164,7 +164,7 @@ async def test_waiting_leaves_the_loop_free_and_cancelling_withdraws(guards, sto
 
 
 def test_the_queue_is_bounded(guards, monkeypatch):
-    monkeypatch.setattr("automorph_sdk.guard.approvals.MAX_PENDING", 1)
+    monkeypatch.setattr("automorph_sdk.guard.admission.approvals.MAX_PENDING", 1)
     guard = guards(REVIEW)
     with guard.acting(wait=False):
         pending_id(guard.admit, "one")

@@ -125,7 +125,7 @@ def test_each_limit_and_the_rolling_day(guards, store_url, clock):
     with pytest.raises(PolicyBlockError, match="100 per day"):
         pay(1)
     clock(2 * HOUR)
-    assert guard.budgets.status() == [("bitcoin", 60, 100, 190, 40, 100, 60)]
+    assert [line[:7] for line in guard.budgets.status()] == [("bitcoin", 60, 100, 190, 40, 100, 60)]
     assert [amount for _, amount in guard.budgets.history("Bitcoin", hours=30, buckets=3)] == [60, 0, 40]
     pay(60)
     clock(48 * HOUR)
@@ -153,11 +153,12 @@ def test_amounts_past_64_bits(guards, store_url):
         guard.admit("pay", spend=(1, "ethereum"))
 
 
-def test_a_unit_with_no_budget_raises_an_alert(guards):
-    guard, heard = guards(allow_all(total=1)), []
-    guard.subscribe(lambda kind, data: heard.append((kind, data["reasons"])))
-    guard.admit("pay", spend=(5, "pi"))
-    assert heard == [("alert", ("no budget covers pi",))]
+def test_once_there_is_a_budget_a_unit_with_none_is_closed(guards):
+    guard = guards(allow_all(total=1))
+    with pytest.raises(PolicyBlockError, match="none for ethereum"):
+        guard.admit("pay", spend=(9 * 10**18, "ethereum"))
+    guard.admit("pay", spend=(0, "ethereum"))
+    guards(allow_all()).admit("pay", spend=(9 * 10**18, "ethereum"))
 
 
 def test_extra_budgets_add_to_the_policy_and_to_each_other(guards, store_url):
@@ -172,7 +173,7 @@ def test_extra_budgets_add_to_the_policy_and_to_each_other(guards, store_url):
         with pytest.raises(PolicyBlockError, match="'parent' allows 30"):
             pay(1)
         with pytest.raises(PolicyBlockError, match="allows no pi"):
-            guard.admit("pay", spend=(1, "pi"))
+            guards().admit("pay", spend=(1, "pi"))
     with (
         guard.acting(budgets={"child": large}),
         pytest.raises(PolicyBlockError, match="the budget allows 100"),

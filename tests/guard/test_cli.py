@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 
@@ -26,7 +27,9 @@ def test_halt_and_resume(guards, store_url, monkeypatch):
     Profile().directory.mkdir(parents=True, exist_ok=True)
     Profile().policy_path.write_text("a broken policy")
     assert "Everything is halted" in run("halt", "spending", "too", "fast")
-    assert "No run nightly has started" in run("halt", "--run", "nightly")
+    with guard.run("nightly"):
+        guard.journal.flush()
+    run("halt", "--run", "nightly")
     with pytest.raises(HaltedError, match="spending too fast"):
         guard.admit("act")
     assert "The run nightly is halted" in run("resume")
@@ -42,7 +45,7 @@ def test_halt_loads_nothing_heavy():
     )
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
-    assert "No agent has used this store" in result.stderr
+    assert "Everything is halted" in result.stdout
 
 
 def test_approvals(guards, background):
@@ -76,7 +79,7 @@ def test_policy(tmp_path):
     assert "100,000 per call" in run("policy", "check", "pay", "--spend", "100001", "bitcoin", code=9)
     assert "did you mean get_about" in run("policy", "check", "get_abuot")
 
-    (tmp_path / "strict.toml").write_text('version = "7"\nunknown = "block"\nreview = "release_escrw"')
+    (tmp_path / "strict.toml").write_text('version = "7"\nunknown = "block"\nreview = "release"')
     run("policy", "check", "get_about", "--file", str(tmp_path / "strict.toml"), code=9)
     assert "did you mean release_escrow" in run("policy", "publish", str(tmp_path / "strict.toml"))
     assert run("policy", "show", "--json")["version"] == "7"
@@ -91,7 +94,7 @@ def test_the_starter_and_its_commented_rules_are_sound():
     named = {*policy.allow, *policy.review, *policy.monitor}
     assert {name for name in named if "*" not in name} - TOOLS.keys() == {"pay"}
     live, _, commented = text.partition("# [[rule]]")
-    assert len(Policy.from_toml(f"{live}[[rule]]{commented.replace('# ', '')}").rule) == 7
+    assert len(Policy.from_toml(f"{live}[[rule]]{re.sub('(?m)^# ', '', commented)}").rule) == 8
 
 
 def test_budget():

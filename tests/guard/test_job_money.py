@@ -8,7 +8,7 @@ from hypothesis import given, settings, strategies as st
 
 from automorph_sdk.errors import InvalidArgumentsError, OutcomeUnknownError, PolicyBlockError, ToolError
 from automorph_sdk.guard import Budget, Guard
-from automorph_sdk.guard.budgets.ledger import rows_where
+from automorph_sdk.guard.budgets.rows import rows_where
 from automorph_sdk.tools import TOOLS
 from tests.guard.helpers import allow_all, spent
 
@@ -127,7 +127,7 @@ async def test_a_cost_over_the_budget_is_counted_and_alerts(guards):
     await fund(guard, 100, fee=10)
     await release(guard)
     assert spent(guard) == 110
-    [alert] = guard.journal.entries(kind="alert")
+    _running_low, alert = guard.journal.entries(kind="alert")
     assert "overspent" in alert.data["reasons"][0]
 
 
@@ -213,5 +213,7 @@ def test_the_running_sums_match_the_rows_and_stay_within_the_limits(steps):
                     case _:
                         guard.budgets.close_job(job, amount if step == "refund" else None)
             rows, [line] = rows_where(guard.store, "1 = 1"), guard.budgets.status()
-            assert line.spent_total == sum(row.amount for row in rows) <= 200
-            assert line.spent_day == sum(row.amount for row in rows if row.at > now[0] - 86_400) <= 100
+            today = [row for row in rows if row.at > now[0] - 86_400]
+            for counted, limit, part in ((line.spent_total, 200, rows), (line.spent_day, 100, today)):
+                assert counted == sum(row.amount for row in part)
+                assert sum(row.amount for row in part if row.stage != "request") <= limit

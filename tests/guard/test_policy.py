@@ -63,7 +63,7 @@ def test_a_file_as_people_save_it_reads_the_same(tmp_path, saved):
         ('[[budgets]]\nunit = "x"', "did you mean 'budget'"),
         ('[[budget]]\nunit = "x"\nper-day = 1', "budget #1: unknown key 'per-day'; did you mean 'per_day'"),
         ('[[budget]]\nunit = "x"\nblock = ["y"]', "move it above"),
-        ('[[budget]]\nunit = "x"\ntotal = 0.5', "whole number of base units"),
+        ('[[budget]]\nunit = "bitcoin"\ntotal = 0.5', "whole number of base units"),
         ('[[budget]]\nunit = "x"\ntotal = 200.000', "no decimal point"),
         ('[[budget]]\nunit = "x"\ntotal = -1', "not -1"),
         ('[[budget]]\nunit = "x"\ntotal = true', "not True"),

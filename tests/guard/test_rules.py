@@ -187,7 +187,7 @@ def test_risk_has_reasons_and_rules_use_it():
     )
     decide = Rulebook(policy).decide
     assert decide(Call("get", {}, writes=False))[:4] == ("allow", ("it is on the allow list",), 0, ())
-    assert decide(Call("pay", {}, Spend(100, "bitcoin")))[::2] == ("allow", 65, ())
+    assert decide(Call("pay", {}, Spend(100, "bitcoin")))[:5:2] == ("allow", 65, ())
     risky = decide(Call("pay", {"memo": "a@b.org"}, Spend(100, "bitcoin")))
     assert (risky.effect, risky.risk, len(risky.risk_reasons)) == ("review", 90, 3)
     assert decide(Call("wipe", {"memo": "a@b.org"}, Spend(900, "bitcoin"))).risk == 100

@@ -13,6 +13,7 @@ from automorph_sdk.cli.options import AMOUNT_PATTERN, ListingGroup, json_option,
 from automorph_sdk.cli.output import local_time, note, print_json, print_table
 from automorph_sdk.client.profile import Profile
 from automorph_sdk.common.amounts import describe_amount
+from automorph_sdk.common.commands import with_prefixes
 
 if TYPE_CHECKING:
     from automorph_sdk.guard import Budget, Guard
@@ -99,7 +100,7 @@ def list_(every: bool, as_json: bool, profile: Profile) -> None:
     elif rows:
         print_table(["id", "holder", "state", "expires", "left to spend", "depth", "scope"], map(_line, rows))
     else:
-        note("No token is active. `automorph token issue NAME` makes one.")
+        note(with_prefixes("No token is active. `automorph token issue NAME` makes one."))
 
 
 @command.command()
@@ -117,6 +118,7 @@ def _opened(profile: Profile) -> Iterator[tuple["Guard", "Tokens"]]:
     from automorph_sdk.guard import Guard
     from automorph_sdk.guard.delegation import KEY_FILE, Tokens
 
+    profile.require_known()
     with Guard(store=profile.store) as guard:  # no policy, so that a broken one cannot stop a revocation
         yield guard, Tokens(guard, profile.directory / KEY_FILE)
 

@@ -15,6 +15,7 @@ from automorph_sdk.cli.output import (
     print_table,
 )
 from automorph_sdk.client.profile import Profile
+from automorph_sdk.common.commands import command_line
 from automorph_sdk.guard import Approval, Guard, Spend
 
 _SUMMARY_LENGTH = 300
@@ -34,7 +35,7 @@ def command() -> None:
 @profile_option
 def list_(every: bool, as_json: bool, profile: Profile) -> None:
     """List the calls that wait (the default)."""
-    with Guard(store=profile.store) as guard:
+    with _opened(profile) as guard:
         found = guard.approvals.recent() if every else guard.approvals.pending()
     if as_json:
         print_json([approval._asdict() for approval in found])
@@ -43,7 +44,8 @@ def list_(every: bool, as_json: bool, profile: Profile) -> None:
             (a.id, _state(a), a.action, _spend(a), a.risk, "; ".join(a.reasons), _summary(a)) for a in found
         ]
         print_table(["id", "state", "action", "spend", "risk", "why", "arguments"], rows)
-        note("Answer with `automorph approvals approve ID` or `deny ID`; `show ID` prints one in full.")
+        answer = guard.approvals.command("approve", "ID")
+        note(f"Answer with `{answer}`, or with deny; show prints one in full.")
     else:
         note("No call waits for approval.")
 
@@ -54,7 +56,7 @@ def list_(every: bool, as_json: bool, profile: Profile) -> None:
 @profile_option
 def show(approval_id: str, as_json: bool, profile: Profile) -> None:
     """Print one request in full."""
-    with Guard(store=profile.store) as guard:
+    with _opened(profile) as guard:
         approval = guard.approvals.get(approval_id)
     if as_json:
         print_json(approval._asdict())
@@ -71,7 +73,7 @@ def show(approval_id: str, as_json: bool, profile: Profile) -> None:
 @profile_option
 def approve(approval_id: str, remark: str | None, as_json: bool, profile: Profile) -> None:
     """Let that one call through, once."""
-    with Guard(store=profile.store) as guard:
+    with _opened(profile) as guard:
         _print_decision(guard.approvals.approve(approval_id, note=remark and clean(remark)), as_json)
 
 
@@ -82,7 +84,7 @@ def approve(approval_id: str, remark: str | None, as_json: bool, profile: Profil
 @profile_option
 def deny(approval_id: str, remark: str | None, as_json: bool, profile: Profile) -> None:
     """Refuse a call, or take back an approval that is not used yet."""
-    with Guard(store=profile.store) as guard:
+    with _opened(profile) as guard:
         _print_decision(guard.approvals.deny(approval_id, note=remark and clean(remark)), as_json)
 
 
@@ -91,8 +93,14 @@ def deny(approval_id: str, remark: str | None, as_json: bool, profile: Profile) 
 @profile_option
 def stats(as_json: bool, profile: Profile) -> None:
     """Count the requests by state."""
-    with Guard(store=profile.store) as guard:
+    with _opened(profile) as guard:
         print_answer(guard.approvals.statistics()._asdict(), as_json)
+
+
+def _opened(profile: Profile) -> Guard:
+    """With no policy, so that a broken one cannot keep a person from denying a call."""
+    profile.require_known()
+    return Guard(store=profile.store)
 
 
 def _print_decision(approval: Approval, as_json: bool) -> None:
@@ -100,14 +108,25 @@ def _print_decision(approval: Approval, as_json: bool) -> None:
         print_json(approval._asdict())
     else:
         click.echo(clean(f"{approval.status.capitalize()}: {approval.action} {_summary(approval)}"))
+    if approval.status == "approved" and not approval.is_awaited:
+        until, worker = local_time(approval.expires), command_line("worker")
+        note(f"Nothing is waiting for this now. By {until}, repeat the call or, for a job, run `{worker}`.")
 
 
 def _state(approval: Approval) -> str:
-    return f"{approval.expires - time.time():.0f} s left" if approval.status == "pending" else approval.status
+    if approval.status == "pending":
+        return f"{approval.expires - time.time():.0f} s left"
+    by = (
+        f" ({approval.decided_by}{f': {approval.note}' if approval.note else ''})"
+        if approval.decided_by
+        else ""
+    )
+    return approval.status + by
 
 
 def _spend(approval: Approval) -> str | None:
-    return str(Spend(**approval.spend)) if approval.spend else None
+    fees = f", and up to {approval.fees:,} in fees" if approval.fees else ""
+    return f"{Spend(**approval.spend)}{fees}" if approval.spend else None
 
 
 def _summary(approval: Approval) -> str:

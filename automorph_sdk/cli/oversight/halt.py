@@ -1,18 +1,20 @@
 """`automorph halt`."""
 
 import os
-import re
 from contextlib import suppress
 
 import click
+from click.core import ParameterSource
 
 from automorph_sdk.cli.options import json_option, profile_option
 from automorph_sdk.cli.output import clean, note, print_json
 from automorph_sdk.client.profile import Profile
-from automorph_sdk.errors import JobError, StoreError
+from automorph_sdk.common.home import home_directory
+from automorph_sdk.errors import InvalidArgumentsError, JobError
+from automorph_sdk.guard import tables
+from automorph_sdk.guard.runs import find_run
 from automorph_sdk.guard.switch import Switch
 from automorph_sdk.journal import Journal
-from automorph_sdk.store import Store
 
 
 @click.command("halt")
@@ -24,51 +26,52 @@ from automorph_sdk.store import Store
 def command(reason: tuple[str, ...], run: str | None, status: bool, as_json: bool, profile: Profile) -> None:
     """Stop all guarded work, in every process, until `automorph resume`.
 
-    Marketplace reads and refunds go on.
+    It covers every profile, unless you name one. Marketplace reads and refunds go on.
     """
-    store = Store(profile.store)
-    is_new = store.path is not None and not store.path.exists()
-    with Journal(store) as journal:
+    profile.require_known()
+    with Journal(profile.store) as journal:
         switch = Switch(journal)  # It reads no policy, so a broken one cannot prevent a halt.
-        if not status:
-            run = run and run_id(journal, run)
-            switch.halt(run, " ".join(reason))
-            if run is None and (others := _other_profiles(profile)):
-                note(f"This does not halt the other profiles: {', '.join(others)}. Name each with --profile.")
-            elif is_new:
-                note("No agent has used this store yet. To halt another, give --profile or AUTOMORPH_STORE.")
-            with suppress(StoreError):
-                if run and not journal.newest(1, run=run.strip()):
-                    note(f"No run {run} has started yet; `automorph journal runs` lists those that have.")
-        print_halts(switch, as_json)
+        if status:
+            tables.declare(journal.store)
+        else:
+            switch.halt(None if run is None else run_id(journal, run), " ".join(reason), home=is_bare())
+            if run is None and not is_bare():
+                note(f"This halts only the profile {profile.name}. With no profile named, it halts them all.")
+        print_halts(switch, as_json, with_others=status and is_bare())
+
+
+def is_bare() -> bool:
+    """Whether no profile is named, by an option or by the environment."""
+    source = click.get_current_context().get_parameter_source("profile")
+    return source is not ParameterSource.COMMANDLINE and not os.environ.get("AUTOMORPH_PROFILE")
 
 
 def run_id(journal: Journal, name: str) -> str:
-    """A job is a run, and commands show only the start of its id."""
-    if re.fullmatch("[0-9a-f]{8,31}", name):
-        from automorph_sdk.jobs.store import JobStore
+    """Return the run that `name` names: by its id, or as the commands for jobs name a job."""
+    store = journal.store
+    if found := find_run(store, name):
+        return found
+    from automorph_sdk.jobs.store import JobStore
 
-        with suppress(JobError, StoreError):
-            if not journal.newest(1, run=name):
-                return JobStore(journal.store).get(name).id
-    return name
-
-
-def _other_profiles(profile: Profile) -> list[str]:
-    """Those with an agent, unless all share one store."""
-    if os.environ.get("AUTOMORPH_STORE"):
-        return []
-    agents = profile.directory.parent.glob(f"*/{profile.identity_path.name}")
-    return sorted({path.parent.name for path in agents} - {profile.name})
+    with suppress(JobError):
+        return JobStore(store).get(name).id
+    raise InvalidArgumentsError(
+        f"{name!r:.80} does not name one run or job in {store.name}",
+        code="not_found",
+        hint="Nothing was changed. `automorph jobs` and `automorph journal runs` list the ids.",
+    )
 
 
-def print_halts(switch: Switch, as_json: bool) -> None:
-    halts = switch.halts()
+def print_halts(switch: Switch, as_json: bool, *, with_others: bool = False) -> None:
+    halts = [(switch.store.name, halt) for halt in switch.halts()]
+    for other in switch.other_profiles() if with_others else ():
+        halts += [(other.store.name, halt) for halt in other.halts() if not halt.home]
     if as_json:
-        print_json([halt._asdict() for halt in halts])
+        print_json([halt._asdict() | {"store": store} for store, halt in halts])
         return
-    for run, reason, _ in halts:
+    for store, (run, reason, _, home) in halts:
         what = "Everything" if run is None else f"The run {run}"
-        click.echo(clean(f"{what} is halted in {switch.store.name}{reason and f': {reason}'}"))
+        where = f"every profile of {home_directory()}" if home else store
+        click.echo(clean(f"{what} is halted in {where}{reason and f': {reason}'}"))
     if not halts:
         click.echo(clean(f"Nothing is halted in {switch.store.name}"))

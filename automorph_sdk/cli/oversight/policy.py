@@ -1,5 +1,7 @@
 """`automorph policy`."""
 
+import re
+from decimal import Decimal
 from importlib.resources import files
 from pathlib import Path
 
@@ -9,13 +11,23 @@ from automorph_sdk.cli.marketplace.arguments import read_arguments
 from automorph_sdk.cli.options import json_option, profile_option
 from automorph_sdk.cli.output import note, print_json, print_table
 from automorph_sdk.client.profile import Profile
+from automorph_sdk.common.amounts import Quantity
+from automorph_sdk.common.commands import with_prefixes
 from automorph_sdk.common.files import create_private_file
 from automorph_sdk.common.names import did_you_mean
 from automorph_sdk.errors import InvalidArgumentsError, PolicyBlockError
 from automorph_sdk.guard import Guard, Policy
+from automorph_sdk.guard.policy.mistakes import OUR_ACTIONS
+from automorph_sdk.guard.policy.money_arguments import money_argument
 from automorph_sdk.tools import TOOLS
 
 _file_argument = click.argument("file", type=click.Path(path_type=Path), required=False)
+
+
+def _amount(text: str) -> Quantity:
+    if not re.fullmatch(r"[0-9_]{1,100}(\.[0-9]{1,40})?", text.strip()):
+        raise ValueError(f"write digits, such as 50000 or 19.99, not {text!r:.40}")
+    return Decimal(text) if "." in text else int(text)
 
 
 @click.group("policy")
@@ -34,7 +46,7 @@ def init(file: Path | None, to_stdout: bool, profile: Profile) -> None:
     if to_stdout:
         click.echo(starter, nl=False)
     elif create_private_file(path, starter):
-        note(f"Wrote {path}. Edit it, then try a call with `automorph policy check`.")
+        note(with_prefixes(f"Wrote {path}. Edit it, then try a call with `automorph policy check`."))
     else:
         raise InvalidArgumentsError(f"{path} exists", hint="Edit it, or see the starter with --print.")
 
@@ -45,6 +57,7 @@ def init(file: Path | None, to_stdout: bool, profile: Profile) -> None:
 @profile_option
 def show(file: Path | None, as_json: bool, profile: Profile) -> None:
     """Print the policy in force, or check FILE and print how it is read."""
+    profile.require_known()
     if file:
         policy: Policy | None = Policy.load(file)
     else:
@@ -57,7 +70,7 @@ def show(file: Path | None, as_json: bool, profile: Profile) -> None:
     if as_json:
         print_json(fields)
     elif fields:
-        tables = [(name, table) for name in ("budget", "rule") for table in fields.pop(name)]
+        tables = [(name, table) for name in ("budget", "rule", "waiver") for table in fields.pop(name)]
         print_table((), [pair for pair in (*fields.items(), *tables) if pair[1]])
 
 
@@ -65,7 +78,7 @@ def show(file: Path | None, as_json: bool, profile: Profile) -> None:
 @click.argument("action")
 @click.argument("words", metavar="[JSON | @FILE | - | KEY=VALUE]...", nargs=-1)
 @click.option(
-    "--spend", type=(int, str), metavar="AMOUNT UNIT", help="What an action of your own would spend."
+    "--spend", type=(_amount, str), metavar="AMOUNT UNIT", help="What an action of your own would spend."
 )
 @click.option(
     "--file", type=click.Path(path_type=Path), help="Ask this policy alone, with nothing spent or halted."
@@ -75,7 +88,7 @@ def show(file: Path | None, as_json: bool, profile: Profile) -> None:
 def check(
     action: str,
     words: tuple[str, ...],
-    spend: tuple[int, str] | None,
+    spend: tuple[Quantity, str] | None,
     file: Path | None,
     as_json: bool,
     profile: Profile,
@@ -86,16 +99,19 @@ def check(
     automorph policy check create_request max_budget.amount=50000 max_budget.chain=bitcoin
     automorph policy check pay to=alice --spend 500 bitcoin
     """
+    profile.require_known()
     tool = TOOLS.get(action)
     if tool and spend:
         raise click.UsageError(f"what {action} spends is read from its arguments; leave out --spend")
     arguments = read_arguments(words, tool.arguments if tool else {})
     with Guard(Policy.load(file), ":memory:") if file else profile.open_guard() as guard:
-        decision = guard.check(tool or action, arguments, spend=spend)
+        decision = guard.check(tool or action, arguments, spend=spend, halts=not file)
         if not file:
             _name_source(guard, profile)
     if not tool:
         _note_near_miss(action)
+    if not (tool or spend) and (name := money_argument(arguments)):
+        note(f"{name} looks like money, but no budget or max_spend rule judges it without --spend.")
     if as_json:
         print_json(decision._asdict())
     else:
@@ -111,6 +127,7 @@ def check(
 @profile_option
 def publish(file: Path | None, profile: Profile) -> None:
     """Put a policy in force for every process on the store, in place of its own."""
+    profile.require_known()
     policy = Policy.load(file or profile.policy_path)
     _note_near_misses(policy)
     with Guard(store=profile.store) as guard:
@@ -122,6 +139,7 @@ def publish(file: Path | None, profile: Profile) -> None:
 @profile_option
 def unpublish(profile: Profile) -> None:
     """Return every process to its own policy."""
+    profile.require_known()
     with Guard(store=profile.store) as guard:
         guard.unpublish()
     note("No policy is published now.")
@@ -135,7 +153,7 @@ def _note_near_misses(policy: Policy) -> None:
 
 
 def _note_near_miss(name: str) -> None:
-    if advice := did_you_mean(name, TOOLS):
+    if name not in OUR_ACTIONS and (advice := did_you_mean(name, TOOLS)):
         note(f"{name} is no marketplace tool{advice}")
 
 
@@ -145,4 +163,4 @@ def _name_source(guard: Guard, profile: Profile) -> None:
     elif guard.policy:
         note(f"Policy: {profile.policy_path}")
     else:
-        note("There is no policy, so calls are allowed. `automorph policy init` writes one.")
+        note(with_prefixes("There is no policy, so calls are allowed. `automorph policy init` writes one."))

@@ -1,32 +1,63 @@
 """Budgets as their owner sees them: what is left, what is held, and corrections."""
 
-import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, NamedTuple
 
+from automorph_sdk.common.amounts import Quantity
 from automorph_sdk.errors import InvalidArgumentsError
 from automorph_sdk.guard import context
-from automorph_sdk.guard.budgets.ledger import MAIN, Account, Ledger, rows_where
-from automorph_sdk.guard.call import Stage, job_id, new_id, payment, whole_amount
+from automorph_sdk.guard.admission import once
+from automorph_sdk.guard.budgets import upkeep
+from automorph_sdk.guard.budgets.accounts import Account, Window
+from automorph_sdk.guard.budgets.ledger import Ledger, Spender
+from automorph_sdk.guard.budgets.limits import SECONDS
+from automorph_sdk.guard.budgets.rows import MAIN, Exact, exact, quantity, rows_where
+from automorph_sdk.guard.call import LIMITS, Stage, amount_in, full_id, job_id, new_id, payment, unit_name
 from automorph_sdk.guard.controls import Controls
 from automorph_sdk.guard.recorder import Recorder
-from automorph_sdk.store import Store
+from automorph_sdk.guard.runs import outermost
+from automorph_sdk.store import Store, Transaction
 
 if TYPE_CHECKING:
     from automorph_sdk.guard.policy.policy import Budget
 
 
 class BudgetStatus(NamedTuple):
-    """Spending includes reservations. `left` is the room under `per_day` and `total`; None is no limit."""
+    """One budget, or a unit that has none. Spending includes reservations, of which jobs have `held` a part.
+
+    `left` is the room under the tightest limit on a period, the total or the current run; None is no limit.
+    `spent_hour` and `spent_month` are given where they have a limit.
+    """
 
     unit: str
-    per_call: int | None
-    per_day: int | None
-    total: int | None
-    spent_day: int
-    spent_total: int
-    left: int | None
+    per_call: Quantity | None
+    per_day: Quantity | None
+    total: Quantity | None
+    spent_day: Quantity
+    spent_total: Quantity
+    left: Quantity | None
+    per_hour: Quantity | None = None
+    per_month: Quantity | None = None
+    per_run: Quantity | None = None
+    spent_hour: Quantity | None = None
+    spent_month: Quantity | None = None
+    held: Quantity = 0
+    actions: tuple[str, ...] = ()
+
+    @property
+    def periods(self) -> dict[str, tuple[Quantity | None, Quantity | None]]:
+        """What is spent and what is allowed, by the limit's name."""
+        return {
+            "per_hour": (self.spent_hour, self.per_hour),
+            "per_day": (self.spent_day, self.per_day),
+            "per_month": (self.spent_month, self.per_month),
+            "total": (self.spent_total, self.total),
+        }
+
+    @property
+    def is_overspent(self) -> bool:
+        return any(limit is not None and (spent or 0) > limit for spent, limit in self.periods.values())
 
 
 class Reservation(NamedTuple):
@@ -35,7 +66,7 @@ class Reservation(NamedTuple):
     id: str
     action: str
     stage: Stage
-    amount: int
+    amount: Quantity
     unit: str
     job: str | None
     run: str | None
@@ -49,91 +80,138 @@ class Budgets:
         self._controls = controls
 
     def status(self, scope: str = MAIN, limits: Iterable["Budget"] = ()) -> list[BudgetStatus]:
-        """A line per unit with a budget or any spending.
+        """A line for each budget, and for each other unit with any spending.
 
         `limits` are those of the extra budget called `scope`, or stand in where no policy is in force.
         """
         self._controls.refresh()
         rulebook = self._controls.rulebook
-        budgets = rulebook.budgets if scope == MAIN and rulebook.policy else {b.unit: b for b in limits}
-        lines = []
-        with self._store.transaction() as tx:  # An account and its rows must be read at one moment.
-            used = tx.query("SELECT unit FROM guard_accounts WHERE scope = ?", (scope,))
-            for unit in sorted({*budgets, *(unit for (unit,) in used)}):
-                account, budget = Account(tx, scope, unit, time.time()), budgets.get(unit)
-                caps = (budget.per_call, budget.per_day, budget.total) if budget else (None, None, None)
-                spent = (account.day, account.total)
-                room = [
-                    max(0, cap - used) for cap, used in zip(caps[1:], spent, strict=True) if cap is not None
-                ]
-                lines.append(BudgetStatus(unit, *caps, *spent, min(room, default=None)))
-        return lines
+        budgets = rulebook.budgets if scope == MAIN and rulebook.policy else tuple(limits)
+        lines = [self._line(scope, budget.unit, budget) for budget in budgets]
+        general = {budget.unit for budget in budgets if not budget.actions}
+        for unit in {unit for each, unit in upkeep.accounts_in(self._store) if each == scope} - general:
+            is_closed = budgets and all(budget.unit != unit for budget in budgets)
+            lines.append(self._line(scope, unit, None)._replace(left=0 if is_closed else None))
+        return sorted(lines, key=lambda line: (line.unit, line.actions))
+
+    def _line(self, scope: str, unit: str, budget: "Budget | None") -> BudgetStatus:
+        account, actions = Account(self._store, scope, unit), tuple(budget.actions) if budget else ()
+        limits = budget.limits if budget else {}
+        periods = {"per_day", "total", *(limits.keys() & SECONDS)}
+        spent = {name: account.spent(Window(SECONDS.get(name, 0), actions)) for name in periods}
+        if "per_run" in limits and (runs := context.current.get().runs):
+            run = outermost(self._recorder.journal, runs[-1])
+            spent["per_run"] = Account(self._store, scope, unit, run).spent(Window(0, actions))
+        room = [quantity(max(0, exact(limits[name]) - spent[name])) for name in limits.keys() & spent]
+        shown = {name: quantity(amount) for name, amount in spent.items()}
+        return BudgetStatus(
+            unit,
+            **{name: limits.get(name) for name in LIMITS},
+            spent_day=shown["per_day"],
+            spent_total=shown["total"],
+            left=min(room, default=None),
+            spent_hour=shown.get("per_hour"),
+            spent_month=shown.get("per_month"),
+            held=quantity(account.held(Window(0, actions))),
+            actions=actions,
+        )
 
     def history(
-        self, unit: str, *, hours: float = 24, buckets: int = 24, scope: str = MAIN
-    ) -> list[tuple[float, int]]:
+        self,
+        unit: str,
+        *,
+        hours: float = 24,
+        buckets: int = 24,
+        scope: str = MAIN,
+        actions: Iterable[str] = (),
+    ) -> list[tuple[float, Quantity]]:
         """Spending over the last `hours`, oldest first, as (start in Unix seconds, amount)."""
         if not (hours > 0 and 0 < buckets <= 10_000):
             raise InvalidArgumentsError("a history needs hours above 0, and 1 to 10,000 buckets")
-        start, width = time.time() - hours * 3600, hours * 3600 / buckets
-        sums = [0] * buckets
-        recent = "SELECT at, amount FROM guard_spends WHERE scope = ? AND unit = ? AND at > ?"
-        for at, amount in self._store.query(recent, (scope, payment((0, unit)).unit, start)):
-            sums[min(int((at - start) / width), buckets - 1)] += int(amount)
-        return [(start + index * width, amount) for index, amount in enumerate(sums)]
+        account, seconds = Account(self._store, scope, unit_name(unit)), hours * 3600
+        start, width = account.now - seconds, seconds / buckets
+        sums: list[Exact] = [0] * buckets
+        for row in account.rows(Window(seconds, tuple(actions))):
+            sums[min(int((row.at - start) / width), buckets - 1)] += row.amount
+        return [(start - account.lead + index * width, quantity(each)) for index, each in enumerate(sums)]
 
     def reservations(self, run: str | None = None) -> list[Reservation]:
+        """What is held for open jobs and unknown outcomes, oldest first."""
+        rows = [row for row in rows_where(self._store, "is_open = 1") if row.scope == MAIN]
+        rows = [row for row in rows if run in (None, row.run)]
+        accounts = {unit: Account(self._store, MAIN, unit) for unit in {row.unit for row in rows}}
         return [
-            Reservation(row.id, row.action, row.stage, row.amount, row.unit, row.job, row.run, row.at)
-            for row in rows_where(self._store, "is_open = 1")
-            if row.scope == MAIN and run in (None, row.run)
-        ]
+            Reservation(
+                row.id, row.action, row.stage, quantity(row.amount), row.unit, row.job, row.run,
+                accounts[row.unit].by_the_clock(row.at),
+            )
+            for row in rows
+        ]  # fmt: skip
+
+    def in_doubt(self) -> list[once.CallInDoubt]:
+        """The calls with a key that are under way, or that stopped midway."""
+        return once.in_doubt(self._store)
 
     def settle(self, reservation: str, job: str | None = None) -> None:
         """State that a call with an unknown outcome ran. For a request, `job` is the id that it was given."""
-        with self._correcting("settle", reservation=reservation, job=job) as ledger:
-            ledger.settle(self._open(reservation), job_id(job))
+        with self._correcting("settle", reservation=reservation, job=job) as tx:
+            Ledger(tx).settle(call := self._open(reservation), job_id(job))
+            once.finish(tx, call)
 
     def free(self, reservation: str) -> None:
-        """State that a call with an unknown outcome did not run."""
-        with self._correcting("free", reservation=reservation) as ledger:
-            ledger.free(self._open(reservation))
+        """State that a call with an unknown outcome did not run. Its money and its key are free again."""
+        with self._correcting("free", reservation=reservation) as tx:
+            Ledger(tx).free(call := self._open(reservation))
+            once.release(tx, call)
 
-    def hold(self, job: str, amount: int, unit: str) -> None:
+    def hold(self, job: str, amount: Quantity, unit: str) -> None:
         """Count a job that was posted without this store, so that it can be funded and released."""
-        spend = payment((amount, unit), job)._replace(stage="request")
+        spend, surroundings = payment((amount, unit), job)._replace(stage="request"), context.current.get()
         self._controls.refresh()
-        with self._correcting("hold", **spend._asdict()) as ledger:
-            if rows_where(self._store, "job = ?", spend.job):
+        with self._correcting("hold", **spend.as_json()) as tx:
+            if rows_where(tx, "job = ?", spend.job):
                 raise InvalidArgumentsError(f"the job {job} is counted already", code="job_known")
-            scopes = {MAIN: self._controls.rulebook.budgets, **context.current.get().budgets}
-            ledger.reserve(new_id(), "hold", context.current.get().run, spend, scopes)
+            scopes = {MAIN: self._controls.rulebook.budgets, **surroundings.budgets}
+            Ledger(tx).reserve(Spender(new_id(), "hold", surroundings.run, surroundings.run), spend, scopes)
 
-    def funded(self, job: str, amount: int, unit: str, fee: int = 0) -> None:
+    def funded(self, job: str, amount: Quantity, unit: str, fee: Quantity = 0) -> None:
         """State what a job's escrow holds, as the answer to its funding does."""
-        spend, fee = payment((amount, unit), job), whole_amount(fee)
-        with self._correcting("funded", job=job, amount=spend.amount, unit=unit, fee=fee) as ledger:
+        unit = unit_name(unit)
+        amount, fee = amount_in(amount, unit), amount_in(fee, unit)
+        with self._correcting("funded", job=job, amount=amount, unit=unit, fee=fee) as tx:
             scopes = (MAIN, *context.current.get().budgets)
-            ledger.fund(new_id(), str(spend.job), str(spend.unit), whole_amount(amount), fee, scopes)
+            Ledger(tx).fund(new_id(), str(job_id(job)), unit, exact(amount), exact(fee), scopes)
 
-    def close_job(self, job: str, refunded: int | None = None) -> None:
+    def correct_job(self, job: str, cost: Quantity, unit: str) -> None:
+        """State all that has been paid for a job so far, with every fee. Saying it twice changes nothing."""
+        cost = amount_in(cost, unit := unit_name(unit))
+        with self._correcting("correct", job=job, amount=cost, unit=unit) as tx:
+            Ledger(tx).correct(new_id(), str(job_id(job)), unit, exact(cost))
+
+    def close_job(self, job: str, refunded: Quantity | None = None) -> None:
         """Free what is left of the hold of a job that has ended, and give back what was `refunded`."""
-        with self._correcting("close", job=job, refunded=refunded) as ledger:
+        with self._correcting("close", job=job, refunded=refunded) as tx:
+            ledger = Ledger(tx)
             ledger.close(str(job_id(job)))
             if refunded is not None:
-                ledger.refund(new_id(), str(job_id(job)), whole_amount(refunded))
+                ledger.refund(new_id(), str(job_id(job)), exact(amount_in(refunded, "")))
 
-    def _open(self, reservation: str) -> str:
-        if not (rows := rows_where(self._store, "id = ? AND is_open = 1", reservation.strip().lower())):
-            raise InvalidArgumentsError(
-                f"there is no open reservation {reservation!r}",
-                code="not_found",
-                hint="`automorph budget` lists them.",
-            )
-        return rows[0].id
+    def fold(self, before: float) -> int:
+        """Merge the settled spends from before that Unix time, and return how many rows that saves.
+
+        Every total stays as it is. The last 30 days, and jobs that have not ended, are left alone.
+        """
+        with self._store.transaction() as tx:
+            return upkeep.fold(tx, before)
+
+    def _open(self, name: str) -> str:
+        start = name.strip().lower()
+        spends = self._store.query("SELECT id FROM guard_spends WHERE is_open = 1 AND id >= ?", (start,))
+        calls = {*(call for (call,) in spends), *(call.id for call in self.in_doubt())}
+        return full_id(name, calls, "open reservation", "`automorph budget` lists them.")
 
     @contextmanager
-    def _correcting(self, change: str, **facts: object) -> Iterator[Ledger]:
+    def _correcting(self, change: str, **facts: object) -> Iterator[Transaction]:
         with self._store.transaction(durable=True) as tx:
-            yield Ledger(tx)
+            yield tx
             self._recorder.write("budget", {"change": change, **facts}, context.current.get().run)

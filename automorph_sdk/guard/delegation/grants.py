@@ -9,8 +9,8 @@ from functools import cached_property
 from typing import Any, Self
 
 from automorph_sdk.errors import GuardError, InvalidArgumentsError, PolicyBlockError
-from automorph_sdk.guard.call import new_id
-from automorph_sdk.guard.patterns import compile_patterns
+from automorph_sdk.guard.call import LIMITS, new_id
+from automorph_sdk.guard.policy.patterns import compile_patterns
 from automorph_sdk.guard.policy.policy import Budget
 
 AUDIENCE = "automorph-gateway"
@@ -26,7 +26,6 @@ _VERSION = 1
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._@:-]{0,63}")
 # With `*` as the only wildcard, a pattern covers another exactly when it matches the other's text.
 _PATTERN = re.compile(r"[a-z0-9_.*-]{1,48}")
-_LIMITS = ("per_call", "per_day", "total")
 
 
 class TokenError(GuardError):
@@ -77,7 +76,7 @@ class Grant:
         return self._patterns.match(action) is not None
 
     def claims(self) -> dict[str, Any]:
-        chain = [[name, [b.model_dump(exclude_none=True) for b in own]] for name, own in self.chain.items()]
+        chain = [[name, [b.as_json() for b in own]] for name, own in self.chain.items()]
         return {
             "ver": _VERSION,
             "jti": self.id,
@@ -141,7 +140,7 @@ def _budgets(given: Iterable[Budget]) -> tuple[Budget, ...]:
     if len({budget.unit for budget in budgets}) < len(budgets) or len(budgets) > _MOST_BUDGETS:
         raise InvalidArgumentsError(f"a token has one budget for each unit, and at most {_MOST_BUDGETS}")
     for budget in budgets:
-        if all(getattr(budget, limit) is None for limit in _LIMITS):
+        if not budget.limits:
             raise InvalidArgumentsError(f"the {budget.unit} budget has no limit; give it a total")
     return budgets
 
@@ -158,7 +157,7 @@ def _require_narrower(parent: Grant, scope: tuple[str, ...], budgets: tuple[Budg
         ceiling = next((each for each in parent.budgets if each.unit == budget.unit), None)
         if ceiling is None:
             raise _too_wide(f"this token has no {budget.unit} budget to share")
-        for limit in _LIMITS:
+        for limit in LIMITS:
             asked, most = getattr(budget, limit), getattr(ceiling, limit)
             if None not in (asked, most) and asked > most:
                 raise _too_wide(f"{limit} {asked:,} is above this token's {most:,} {budget.unit}")

@@ -15,6 +15,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from automorph_sdk.common.files import make_private_folder, replacing
 from automorph_sdk.errors import InvalidArgumentsError, PolicyBlockError, StoreError
+from automorph_sdk.guard.call import full_id
 from automorph_sdk.guard.delegation.grants import (
     AUDIENCE,
     DEFAULT_SECONDS,
@@ -90,7 +91,7 @@ class Tokens:
                 "INSERT INTO guard_tokens VALUES (?, ?, ?, ?, ?, NULL)",
                 (grant.id, root, "/".join(grant.chain), json.dumps(claims), grant.expires),
             )
-            limits = [budget.model_dump(exclude_none=True) for budget in grant.budgets]
+            limits = [budget.as_json() for budget in grant.budgets]
             facts = {"scope": grant.scope, "budgets": limits, "depth": depth, "expires": grant.expires}
             self._journal.append("token_issued", grant.details | facts)
         return token
@@ -112,11 +113,12 @@ class Tokens:
     def revoke(self, token_id: str) -> list[str]:
         """Revoke a token and all that descend from it, in every process. Return the ids that this ended."""
         with self._store.transaction(durable=True) as tx:
-            found = tx.one("SELECT root, path FROM guard_tokens WHERE id = ?", (token_id.strip().lower(),))
-            if not found:
-                raise InvalidArgumentsError(
-                    "there is no token with that id", code="not_found", hint="`automorph token` lists them."
-                )
+            start = token_id.strip().lower()
+            near = tx.query(
+                "SELECT id, root, path FROM guard_tokens WHERE id >= ? ORDER BY id LIMIT 2", (start,)
+            )
+            places = {row[0]: row[1:] for row in near}
+            found = places[full_id(token_id, places, "token", "`automorph token` lists them.")]
             rows = tx.query(
                 "UPDATE guard_tokens SET revoked = ? WHERE root = ? AND path LIKE ? AND revoked IS NULL "
                 "RETURNING id",

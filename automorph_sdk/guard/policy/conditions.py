@@ -5,9 +5,9 @@ from typing import Any, Self
 
 from pydantic import StrictBool, StrictFloat, StrictInt, model_validator
 
-from automorph_sdk.guard.patterns import compile_patterns
 from automorph_sdk.guard.policy.model import Many, Model, Name
-from automorph_sdk.guard.values import as_number, comparable, values_at
+from automorph_sdk.guard.policy.patterns import compile_patterns
+from automorph_sdk.guard.policy.values import as_number, comparable, values_at
 
 Scalar = StrictBool | StrictInt | StrictFloat | str
 Test = Callable[[Mapping[str, Any]], bool]

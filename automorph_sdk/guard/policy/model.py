@@ -1,6 +1,8 @@
 """The base of a policy's models: strict about keys, and clear about what is wrong."""
 
+import re
 from collections.abc import Container, Iterable, Mapping, Sequence
+from decimal import Decimal
 from difflib import get_close_matches
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 from unicodedata import normalize
@@ -9,14 +11,17 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    PlainSerializer,
+    PlainValidator,
     StringConstraints,
     ValidationError,
     model_validator,
 )
 
-from automorph_sdk.common.amounts import BASE_UNITS
+from automorph_sdk.common.amounts import BASE_UNITS, Quantity, is_chain
 from automorph_sdk.errors import InvalidArgumentsError
-from automorph_sdk.guard.call import Effect, unit_name, whole_amount
+from automorph_sdk.guard.call import Effect, amount_in, unit_name, whole_amount
+from automorph_sdk.guard.policy.source import WrittenFloat, bad_policy
 
 if TYPE_CHECKING:
     from pydantic._internal._model_construction import ModelMetaclass
@@ -36,12 +41,29 @@ def _as_list(value: object) -> object:
     return value if isinstance(value, list | tuple | set | frozenset) else [value]
 
 
-def _limit(value: object) -> int:
-    if isinstance(value, float):  # 200.000 may mean two hundred thousand, and 1.0 a whole coin.
-        raise ValueError(
-            f"write a whole number of base units with no decimal point, such as 200_000, not {value}"
-        )
-    return whole_amount(value)
+def _limit(value: object) -> Quantity:
+    if isinstance(value, float):
+        text = value.text if isinstance(value, WrittenFloat) else repr(value)
+        if re.fullmatch(r"[1-9]\d{0,2}\.000", text):  # In much of Europe, that is thousands.
+            raise ValueError(f"{text} can be read in two ways; write it with no decimal point, as in 200_000")
+        value = text.replace("_", "")
+    elif not (isinstance(value, str) and re.fullmatch(r"[0-9]{1,80}\.[0-9]{1,80}", value)):
+        return value if isinstance(value, Decimal) and amount_in(value, "") else whole_amount(value)
+    amount_in(number := Decimal(value), "")
+    return number
+
+
+def require_whole(unit: str | None, *limits: Quantity) -> None:
+    """On a chain, 1.0 may mean a whole coin."""
+    for limit in limits:
+        if unit and is_chain(unit) and not isinstance(limit, int):
+            raise ValueError(
+                f"write a whole number of base units with no decimal point, such as 200_000, not {limit}"
+            )
+
+
+def _as_stored(limit: Quantity) -> int | str:
+    return limit if isinstance(limit, int) else f"{limit:f}" if limit != int(limit) else int(limit)
 
 
 def _unit(value: object) -> str:
@@ -70,7 +92,7 @@ if TYPE_CHECKING:
 else:
     Many = Annotated[tuple[T, ...], BeforeValidator(_as_list)]
 Name = Annotated[str, StringConstraints(min_length=1), BeforeValidator(_one_name)]
-Amount = Annotated[int, BeforeValidator(_limit)]
+Limit = Annotated[Quantity, PlainValidator(_limit), PlainSerializer(_as_stored, when_used="json")]
 Unit = Annotated[str, BeforeValidator(_unit)]
 Outcome = Annotated[Effect, BeforeValidator(lowered)]
 
@@ -124,8 +146,3 @@ def refusal(error: ValidationError, source: str, top_keys: Container[str] = ()) 
             message += f", not {problem['input']!r:.60}"
         problems.append(f"{place}: {message}" if place else message)
     return bad_policy(f"{source}: {'; '.join(problems)}")
-
-
-def bad_policy(message: str) -> InvalidArgumentsError:
-    hint = "Correct the policy; `automorph policy init --print` shows a sound one."
-    return InvalidArgumentsError(message, code="bad_policy", hint=hint)

@@ -2,29 +2,62 @@
 
 import hashlib
 import os
-import re
-import tomllib
-from collections import Counter
-from pathlib import Path
-from typing import Annotated, Self
+from io import BytesIO, TextIOWrapper
+from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, ValidationError, model_validator
+from pydantic import BeforeValidator, Field, ValidationError, ValidationInfo, model_validator
 
-from automorph_sdk.guard.policy.model import Amount, Many, Model, Name, Outcome, Unit, bad_policy, refusal
-from automorph_sdk.guard.policy.rules import AnyRule
+from automorph_sdk.guard.call import LIMITS
+from automorph_sdk.guard.policy import mistakes
+from automorph_sdk.guard.policy.model import Limit, Many, Model, Name, Outcome, Unit, refusal, require_whole
+from automorph_sdk.guard.policy.rules import AnyRule, Rule
+from automorph_sdk.guard.policy.source import bad_policy, parse_toml, read_policy_file
 
-MAX_FILE_BYTES = 1 << 20
-# tomllib's time and memory grow with the square of a dotted key's length.
-_ENDLESS_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){100}""")
+_STORED = "stored"
 
 
 class Budget(Model):
-    """Limits on spending in one unit, in whole base units. A day is the last 24 hours."""
+    """Limits on spending in one unit, by all actions or only by `actions`.
+
+    An hour, a day and a month are the last 60 minutes, 24 hours and 30 days. A run includes its children.
+    """
 
     unit: Unit
-    per_call: Amount | None = None
-    per_day: Amount | None = None
-    total: Amount | None = None
+    per_call: Limit | None = None
+    per_day: Limit | None = None
+    total: Limit | None = None
+    per_hour: Limit | None = None
+    per_month: Limit | None = None
+    per_run: Limit | None = None
+    actions: Many[Name] = ()
+
+    @model_validator(mode="after")
+    def _whole_on_a_chain(self) -> Self:
+        require_whole(self.unit, *self.limits.values())
+        return self
+
+    @property
+    def limits(self) -> dict[str, Any]:
+        """The limits that are set, by name."""
+        return {name: limit for name in LIMITS if (limit := getattr(self, name)) is not None}
+
+    def as_json(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude_defaults=True)
+
+
+class Waiver(Model):
+    """Lets a model take the named `actions` without a person's approval, up to `amount` each time."""
+
+    actions: Annotated[Many[Name], Field(min_length=1)]
+    amount: Limit
+    unit: Unit = "bitcoin"
+
+    @model_validator(mode="after")
+    def _by_name(self) -> Self:
+        require_whole(self.unit, self.amount)
+        if patterns := [name for name in self.actions if not mistakes.is_literal(name)]:
+            raise ValueError(f"a waiver names each action in full, so {patterns[0]!r} would waive nothing")
+        return self
 
 
 class Policy(Model):
@@ -38,44 +71,49 @@ class Policy(Model):
     review: Many[Name] = ()
     block: Many[Name] = ()
     unknown: Outcome = "review"
+    credentials: Outcome = "block"
     approval_timeout: Annotated[float, Field(gt=0, le=30 * 86_400, strict=True)] = 300.0
     redact: Many[Name] = ()
     budget: Many[Budget] = ()
     rule: Many[AnyRule] = ()
+    waiver: Many[Waiver] = ()
 
     @model_validator(mode="after")
-    def _one_budget_per_unit(self) -> Self:
-        units = Counter(budget.unit for budget in self.budget)
-        if repeated := {unit for unit, count in units.items() if count > 1}:
-            raise ValueError(f"there are two budgets for {min(repeated)!r}; put its limits in one")
+    def _all_can_take_effect(self, info: ValidationInfo) -> Self:
+        seen = set()
+        for budget in self.budget:
+            if (covered := (budget.unit, frozenset(budget.actions))) in seen:
+                raise ValueError(f"there are two budgets for {budget.unit!r}; put its limits in one")
+            seen.add(covered)
+        if info.context == _STORED:
+            return self
+        for budget in self.budget:
+            if not budget.limits:
+                raise ValueError(f"the budget for {budget.unit!r} has no limit; give it {', '.join(LIMITS)}")
+        lists = [*self.allow, *self.monitor, *self.review, *self.block]
+        tables: list[Budget | Waiver | Rule] = [*self.budget, *self.waiver, *self.rule]
+        mistakes.check_names([*lists, *(name for table in tables for name in table.actions)])
+        for number, rule in enumerate(self.rule, 1):
+            if mistake := mistakes.why_it_never_fires(rule):
+                raise ValueError(f"rule #{number} can never fire: {mistake}")
         return self
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """Read a TOML file."""
+        return cls.from_bytes(read_policy_file(path), source=str(path))
+
+    @classmethod
+    def from_bytes(cls, content: bytes, *, source: str = "policy") -> Self:
         try:
-            with Path(path).open(encoding="utf-8-sig") as file:  # a pipe or a device tells no size
-                text = file.read(MAX_FILE_BYTES + 1)
-        except OSError as error:
-            raise bad_policy(f"cannot read {path}: {error.strerror}") from error
+            text = TextIOWrapper(BytesIO(content), encoding="utf-8-sig").read()
         except UnicodeDecodeError as error:
-            raise bad_policy(f"{path} is not UTF-8 text; save it as UTF-8") from error
-        if len(text.encode()) > MAX_FILE_BYTES:
-            raise bad_policy(f"{path} is over the limit of {MAX_FILE_BYTES:,} bytes")
-        return cls.from_toml(text, source=str(path))
+            raise bad_policy(f"{source} is not UTF-8 text; save it as UTF-8") from error
+        return cls.from_toml(text, source=source)
 
     @classmethod
     def from_toml(cls, text: str, *, source: str = "policy") -> Self:
-        if _ENDLESS_KEY.search(text):
-            raise bad_policy(f"{source} has a dotted name of more than 100 parts")
-        try:
-            fields = tomllib.loads(text)
-        except (ValueError, RecursionError) as error:
-            place = re.search(r"at line (\d+)", str(error))
-            # The repr of the line shows invisible characters.
-            line = text.split("\n")[int(place[1]) - 1] if place else ""
-            raise bad_policy(f"{source} is not valid TOML: {error}{line and f': {line!r:.100}'}") from error
-        return cls.from_dict(fields, source=source)
+        return cls.from_dict(parse_toml(text, source), source=source)
 
     @classmethod
     def from_dict(cls, fields: object, *, source: str = "policy") -> Self:
@@ -83,6 +121,14 @@ class Policy(Model):
             return cls.model_validate(fields)
         except ValidationError as error:
             raise refusal(error, source, cls.model_fields) from error
+
+    @classmethod
+    def from_stored(cls, fields: object) -> Self:
+        """Read a published policy. It stays in force even if a part of it can never take effect."""
+        return cls.model_validate(fields, context=_STORED)
+
+    def to_stored(self) -> dict[str, Any]:
+        return self.model_dump(mode="json")
 
     @property
     def digest(self) -> str:

@@ -1,26 +1,48 @@
 """A policy compiled for deciding. Nothing here does I/O or needs pydantic."""
 
 from collections.abc import Iterable
+from fractions import Fraction
 from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
-from automorph_sdk.guard.call import STRICTNESS, Call, Check, Decision, Effect, RuleError, Spend, blocked
-from automorph_sdk.guard.patterns import compile_patterns, deletes
+from automorph_sdk.guard.call import (
+    STRICTNESS,
+    Call,
+    Check,
+    Decision,
+    Effect,
+    RuleError,
+    Spend,
+    blocked,
+)
+from automorph_sdk.guard.policy.patterns import compile_patterns, deletes
+from automorph_sdk.guard.policy.review import AMOUNT, LISTED, UNLISTED
 
 if TYPE_CHECKING:
     from automorph_sdk.guard.policy.policy import Budget, Policy
+    from automorph_sdk.guard.policy.rules import Rate
 
 _LISTS: tuple[Effect, ...] = ("block", "review", "monitor", "allow")
+#: A job's payment carries these for its approver. Rules judged them when the job was posted.
+_SHOWN_WITH_PAYMENT = ("task", "provider_name")
+
+
+class _Finding(NamedTuple):
+    effect: Effect
+    reason: str
+    ground: str
 
 
 class _Plan(NamedTuple):
     """All that follows from an action's name alone. Rules are named by their index."""
 
-    listed: Effect | None
-    #: The decision when no money moves and no rule fires.
-    plain: Decision
+    is_listed: bool
+    by_name: _Finding
+    risk: int
+    risk_reasons: tuple[str, ...]
     rules: list[int]
     on_risk: list[tuple[int, int]]
+    rates: list["Rate"]
 
 
 class Rulebook:
@@ -28,19 +50,23 @@ class Rulebook:
         self.policy = policy
         self.digest = policy.digest if policy else None
         self.redact = tuple(policy.redact) if policy else ()
-        self.budgets: dict[str, Budget] = {budget.unit: budget for budget in policy.budget} if policy else {}
+        if {"description", "task"} & set(self.redact):  # A request and its hire name the same text so.
+            self.redact += ("description", "task")
+        self.budgets: tuple[Budget, ...] = tuple(policy.budget) if policy else ()
+        self.credentials: Effect = policy.credentials if policy else "block"
         self._checks = tuple(checks)
-        self._unknown: Effect = policy.unknown if policy else "allow"
         self._lists = [(effect, compile_patterns(getattr(policy, effect))) for effect in _LISTS if policy]
         self._rules = policy.rule if policy else ()
         self._scopes = [compile_patterns(rule.actions) for rule in self._rules]
         self._triggers = {
-            index: rule.compile() for index, rule in enumerate(self._rules) if rule.kind != "risk"
+            index: rule.compile()
+            for index, rule in enumerate(self._rules)
+            if rule.kind not in ("risk", "rate")
         }
         self._tightest = {
-            unit: min(limits)
-            for unit, budget in self.budgets.items()
-            if (limits := [n for n in (budget.per_call, budget.per_day, budget.total) if n is not None])
+            budget.unit: Fraction(min(budget.limits.values()))
+            for budget in self.budgets
+            if budget.limits and not budget.actions
         }
         self._plan = lru_cache(maxsize=4096)(self._make_plan)
 
@@ -53,34 +79,65 @@ class Rulebook:
             cause = error if type(error) is RuleError else type(error).__name__
             return blocked(f"a rule could not judge it: {cause}", "rule_error")
 
+    def rates_of(self, call: Call) -> list["Rate"]:
+        """The rules that count this call. Only the store knows whether they fire."""
+        return self._plan(call.action, call.writes, call.refunds, call.is_builtin).rates
+
+    def has_rule(self, kind: str, action: str) -> bool:
+        """Whether a rule of this kind applies to the write `action`."""
+        return any(self._rules[index].kind == kind for index in self._plan(action, True, False, False).rules)
+
+    def limits_spending(self, action: str) -> bool:
+        return bool(self.budgets) or self.has_rule("max_spend", action)
+
+    def judges_hire(self) -> bool:
+        plan = self._plan("hire", True, False, True)
+        return bool(
+            plan.by_name.effect != "allow" or plan.rules or plan.on_risk or plan.rates or self._checks
+        )
+
     def _decide(self, call: Call) -> Decision:
-        plan, spend = self._plan(call.action, call.writes, call.refunds), call.spend
-        risk, risk_reasons = plan.plain.risk, plan.plain.risk_reasons
-        findings: list[tuple[Effect, str]] = []
+        plan, spend = self._plan(call.action, call.writes, call.refunds, call.is_builtin), call.spend
+        if call.action == "pay" and "request_id" in call.arguments:
+            judged = {
+                name: value for name, value in call.arguments.items() if name not in _SHOWN_WITH_PAYMENT
+            }
+            call = call._replace(arguments=judged)
+        risk, risk_reasons, is_risk_of_amount = plan.risk, plan.risk_reasons, True
+        findings: list[_Finding] = []
         if spend is not None and spend.stage != "refund":
             points, reason = self._risk_of(spend)
             risk, risk_reasons = risk + points, (*risk_reasons, reason)
-            if self.budgets and spend.is_new_money and spend.amount and spend.unit not in self.budgets:
-                findings.append(("monitor", f"no budget covers {spend.unit}"))
         for index in plan.rules:
             if fired := self._triggers[index](call):
                 rule = self._rules[index]
-                findings.append((rule.then, rule.name or fired))
+                findings.append(self._finding(index, fired, rule.kind == "max_spend"))
                 if rule.risk:
-                    risk, risk_reasons = risk + rule.risk, (*risk_reasons, fired)
+                    risk, risk_reasons, is_risk_of_amount = risk + rule.risk, (*risk_reasons, fired), False
         risk = min(risk, 100)
         for threshold, index in plan.on_risk:
-            if risk < threshold:
-                break
-            rule = self._rules[index]
-            findings.append((rule.then, rule.name or f"its risk is {risk}: {', '.join(risk_reasons)}"))
+            if risk >= threshold:
+                reason = f"its risk is {risk}: {', '.join(risk_reasons)}"
+                findings.append(self._finding(index, reason, is_risk_of_amount and threshold > plan.risk))
         for check in self._checks:
             findings += _ask(check, call, risk)
-        if not findings:
-            return Decision(plan.plain.effect, plan.plain.reasons, risk, risk_reasons, plan.plain.alerts)
-        if plan.listed or all(effect != "allow" for effect, _ in findings):
-            findings.insert(0, (plan.plain.effect, plan.plain.reasons[0]))
-        return _strictest(findings, risk, risk_reasons)
+        if plan.is_listed or all(finding.effect != "allow" for finding in findings):
+            findings.insert(0, plan.by_name)
+        if spend is not None and spend.stage == "refund":
+            # It goes to the agent's own wallet, so a person can always let it through.
+            findings = [
+                each._replace(effect="review") if each.effect == "block" else each for each in findings
+            ]
+        effect = max((finding.effect for finding in findings), key=STRICTNESS.__getitem__)
+        _, reasons, grounds = zip(*(each for each in findings if each.effect == effect), strict=True)
+        alerts = tuple(each.reason for each in findings if each.effect == "monitor")
+        return Decision(effect, reasons, risk, risk_reasons, alerts, grounds=grounds)
+
+    def _finding(self, index: int, reason: str, is_of_amount: bool) -> _Finding:
+        """A finding about the amount can wait for the job's payment, if the rule judges that too."""
+        rule = self._rules[index]
+        ground = AMOUNT if is_of_amount and self._scopes[index].match("pay") else f"rule {index + 1}"
+        return _Finding(rule.then, rule.name or reason, ground)
 
     def _risk_of(self, spend: Spend) -> tuple[int, str]:
         if spend.amount is None:
@@ -90,38 +147,41 @@ class Rulebook:
         limit = self._tightest.get(spend.unit or "")
         if limit is None:
             return 40, "it spends with no budget"
-        share = 100 * spend.amount // max(limit, 1)
+        share = 100 * Fraction(spend.amount) // (limit or 1)
         return 25 + 30 * min(share, 100) // 100, f"it spends {share}% of the tightest limit"
 
-    def _make_plan(self, action: str, writes: bool, refunds: bool) -> _Plan:
+    def _make_plan(self, action: str, writes: bool, refunds: bool, is_builtin: bool) -> _Plan:
         name = action.strip().casefold()
         listed = next((effect for effect, pattern in self._lists if pattern.match(name)), None)
+        is_unknown = False
         if listed:
-            reason = f"it is on the {listed} list"
+            by_name = _Finding(listed, f"it is on the {listed} list", LISTED)
+        elif self.policy is None:
+            by_name = _Finding("allow", "there is no policy", UNLISTED)
+        elif is_builtin:
+            by_name = _Finding("allow", "it is allowed unless a list names it", UNLISTED)
         else:
-            reason = "no list names it" if self.policy else "there is no policy"
+            by_name, is_unknown = _Finding(self.policy.unknown, "no list names it", UNLISTED), True
         factors = [
             (10 * writes, "it writes"),
             (40 * (writes and deletes(action)), "it deletes"),
-            (15 * (self.policy is not None and listed is None), reason),
+            (15 * is_unknown, by_name.reason),
         ]
-        plain = _strictest(
-            [(listed or self._unknown, reason)],
-            sum(points for points, _ in factors),
-            tuple(why for points, why in factors if points),
-        )
-        rules, on_risk = [], []
+        rules, on_risk, rates = [], [], []
         for index, rule in enumerate(self._rules):
             if not (self._scopes[index].match(name) and rule.concerns(action, writes, refunds)):
                 continue
             if rule.kind == "risk":
                 on_risk.append((rule.at_least, index))
+            elif rule.kind == "rate":
+                rates.append(rule)
             else:
                 rules.append(index)
-        return _Plan(listed, plain, rules, sorted(on_risk))
+        risk, reasons = sum(points for points, _ in factors), tuple(why for points, why in factors if points)
+        return _Plan(listed is not None, by_name, risk, reasons, rules, sorted(on_risk), rates)
 
 
-def _ask(check: Check, call: Call, risk: int) -> list[tuple[Effect, str]]:
+def _ask(check: Check, call: Call, risk: int) -> list[_Finding]:
     name = getattr(check, "__name__", type(check).__name__)
     try:
         effect = check(call, risk)
@@ -131,12 +191,4 @@ def _ask(check: Check, call: Call, risk: int) -> list[tuple[Effect, str]]:
         return []
     if not isinstance(effect, str) or effect not in STRICTNESS:
         raise RuleError(f"{name} must return None or one of {', '.join(STRICTNESS)}")
-    return [(effect, f"the check {name} says so")]
-
-
-def _strictest(findings: list[tuple[Effect, str]], risk: int, risk_reasons: tuple[str, ...]) -> Decision:
-    reasons: dict[Effect, tuple[str, ...]] = {}
-    for effect, reason in findings:
-        reasons[effect] = (*reasons.get(effect, ()), reason)
-    effect = max(reasons, key=STRICTNESS.__getitem__)
-    return Decision(effect, reasons[effect], risk, risk_reasons, reasons.get("monitor", ()))
+    return [_Finding(effect, f"the check {name} says so", f"check {name} on {call.action}")]

@@ -11,15 +11,26 @@ from zoneinfo import ZoneInfo, available_timezones
 from pydantic import AfterValidator, BeforeValidator, Field, StrictInt, model_validator
 
 from automorph_sdk.guard.call import Call
-from automorph_sdk.guard.patterns import deletes
 from automorph_sdk.guard.policy.conditions import When
-from automorph_sdk.guard.policy.model import Amount, Many, Model, Name, Outcome, Unit, lowered, suggestion
+from automorph_sdk.guard.policy.model import (
+    Limit,
+    Many,
+    Model,
+    Name,
+    Outcome,
+    Unit,
+    lowered,
+    require_whole,
+    suggestion,
+)
+from automorph_sdk.guard.policy.patterns import deletes
 from automorph_sdk.guard.policy.personal_data import find_personal_data
-from automorph_sdk.guard.values import comparable, named_leaves
+from automorph_sdk.guard.policy.values import comparable, named_leaves
 
 Trigger = Callable[[Call], str | None]
 
 _DAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
+_PERIODS = {"second": 1, "minute": 60, "hour": 3600, "day": 86_400, "week": 7 * 86_400}
 _ADDRESS_FIELDS = ("to", "cc", "bcc", "recipient", "recipients", "email")
 _AGENT_FIELDS = ("provider", "selected_provider", "provider_agents", "requested_bidders")
 # A quoted display name may hold a comma, but no address of its own.
@@ -37,6 +48,7 @@ class Rule(Model):
 
     #: What the rule adds to the risk score when it fires.
     risk: ClassVar[int] = 0
+    needs_spend: ClassVar[bool] = False
 
     def concerns(self, action: str, writes: bool, refunds: bool) -> bool:
         return True
@@ -68,11 +80,17 @@ class MaxSpend(Rule):
 
     kind: Literal["max_spend"] = "max_spend"
     then: Outcome = "block"
-    amount: Amount
+    amount: Limit
     unit: Unit | None = None
+    needs_spend = True
+
+    @model_validator(mode="after")
+    def _whole_on_a_chain(self) -> Self:
+        require_whole(self.unit, self.amount)
+        return self
 
     def compile(self) -> Trigger:
-        limit, unit = self.amount, self.unit
+        limit, unit, named = self.amount, self.unit, {name.casefold() for name in self.actions}
 
         def trigger(call: Call) -> str | None:
             spend = call.spend
@@ -80,7 +98,9 @@ class MaxSpend(Rule):
                 return None
             if spend.amount is None:
                 return f"an unknown amount may be over {limit:,}"
-            over = spend.amount > limit and unit in (None, spend.unit) and spend.is_new_money
+            # A job's later steps move money that was judged already, unless the rule singles them out.
+            is_judged = spend.is_new_money or call.action in named
+            over = is_judged and spend.amount > limit and unit in (None, spend.unit)
             return f"{spend} is over {limit:,}" if over else None
 
         return trigger
@@ -130,6 +150,13 @@ class Recipients(Rule):
             return mailbox is not None and f".{mailbox[1]}".endswith(suffixes)
 
         def trigger(call: Call) -> str | None:
+            given = call.arguments
+            if (
+                "provider" in fields
+                and given.get("auto_select_provider")
+                and not given.get("requested_bidders")
+            ):
+                return "the marketplace would choose the provider, who may be outside the listed agents"
             for name, value in named_leaves(call.arguments, keep=fields):
                 if name.casefold() in fields:
                     recipients = _SEPARATORS.split(_DISPLAY_NAME.sub("", comparable(value)))
@@ -224,7 +251,36 @@ class Risk(Rule):
     at_least: Annotated[StrictInt, Field(ge=0, le=100)]
 
 
-_RULES = (Condition, MaxSpend, NoDeletes, Recipients, BusinessHours, PersonalData, Risk)
+def _period(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    found = re.fullmatch(r"(\d{1,9})? ?([a-z]+?)s?", value.strip().casefold())
+    for name, seconds in _PERIODS.items():
+        if found and name.startswith(found[2]) and found[0][-2:] != "ms":
+            return int(found[1] or 1) * seconds
+    raise ValueError(f'write a period such as "30s", "10m", "hour" or "day", not {value!r}')
+
+
+class Rate(Rule):
+    """Fires on a write once its `actions` together have been admitted `calls` times in the last `per`.
+
+    `per` is seconds, or text such as "10m", "hour" or "day".
+    """
+
+    kind: Literal["rate"] = "rate"
+    then: Outcome = "block"
+    calls: Annotated[StrictInt, Field(ge=1, le=100_000)]
+    per: Annotated[float, Field(gt=0, le=31 * 86_400, strict=True), BeforeValidator(_period)]
+
+    def concerns(self, action: str, writes: bool, refunds: bool) -> bool:
+        return writes and not refunds
+
+    def __str__(self) -> str:
+        period = next((f"a {name}" for name, seconds in _PERIODS.items() if seconds == self.per), None)
+        return f"{self.calls:,} calls {(period or f'in {self.per:g} s').replace('a hour', 'an hour')}"
+
+
+_RULES = (Condition, MaxSpend, NoDeletes, Recipients, BusinessHours, PersonalData, Risk, Rate)
 _KINDS = [rule.model_fields["kind"].default for rule in _RULES]
 
 
@@ -240,7 +296,7 @@ def _with_kind(rule: Any) -> Any:
 
 
 AnyRule = Annotated[
-    Condition | MaxSpend | NoDeletes | Recipients | BusinessHours | PersonalData | Risk,
+    Condition | MaxSpend | NoDeletes | Recipients | BusinessHours | PersonalData | Risk | Rate,
     Field(discriminator="kind"),
     BeforeValidator(_with_kind),
 ]

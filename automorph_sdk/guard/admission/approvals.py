@@ -2,16 +2,21 @@
 
 import json
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
-from automorph_sdk.errors import ApprovalDeniedError, InvalidArgumentsError
-from automorph_sdk.guard.call import new_id
+from automorph_sdk.common.commands import command_line
+from automorph_sdk.errors import ApprovalDeniedError, InvalidArgumentsError, StoreError
+from automorph_sdk.guard.call import full_id, new_id
+from automorph_sdk.guard.policy.review import ApprovedHire
 from automorph_sdk.guard.recorder import Recorder
 from automorph_sdk.store import Store
 
 MAX_PENDING = 10_000
+#: How often a call that waits says so.
+HEARTBEAT_SECONDS = 5
+_NO_LIMIT = 2**62
 
 Status = Literal["pending", "approved", "used", "denied", "expired", "withdrawn"]
 _LIVE = ("pending", "approved")
@@ -42,6 +47,21 @@ class Approval(NamedTuple):
     decided: float | None
     decided_by: str | None
     note: str | None
+    #: What a job may pay in fees, on top of its `spend`.
+    fees: int = 0
+    #: Whether some process has lately been waiting for the answer, and so would act on it.
+    is_awaited: bool = False
+
+    def denial(self) -> ApprovalDeniedError:
+        """The error for a call whose request was denied, or lapsed."""
+        if self.status == "denied":
+            return ApprovalDeniedError(
+                f"{self.decided_by} denied {self.action}{f': {self.note}' if self.note else ''}"
+            )
+        seconds = self.expires - self.requested
+        return ApprovalDeniedError(
+            f"nobody approved {self.action} within {seconds:.6g} s", code="approval_timeout"
+        )
 
 
 class Statistics(NamedTuple):
@@ -61,22 +81,53 @@ class Approvals:
         self._store = store
         self._recorder = recorder
 
-    def pending(self) -> list[Approval]:
+    def pending(self, limit: int | None = None) -> list[Approval]:
         """The calls that wait for an answer, oldest first."""
-        return self._select("WHERE status = 'pending' AND expires > ? ORDER BY requested", time.time())
+        waiting = "WHERE status = 'pending' AND expires > ? ORDER BY requested LIMIT ?"
+        return self._select(waiting, time.time(), _NO_LIMIT if limit is None else max(0, limit))
 
-    def recent(self, limit: int = 50) -> list[Approval]:
-        """Requests in any state, newest first."""
-        return self._select("ORDER BY requested DESC LIMIT ?", max(0, limit))
+    def count_pending(self) -> int:
+        waiting = "SELECT COUNT(*) FROM guard_approvals WHERE status = 'pending' AND expires > ?"
+        return int(self._store.query(waiting, (time.time(),))[0][0])
+
+    def recent(
+        self, limit: int = 50, *, before: float | None = None, run: str | None = None
+    ) -> list[Approval]:
+        """Requests in any state, newest first. `before` is the `requested` of the last of a previous page."""
+        filters = {"requested < ?": before, "run = ?": run}
+        given = {condition: value for condition, value in filters.items() if value is not None}
+        where = " AND ".join(["1 = 1", *given])
+        return self._select(f"WHERE {where} ORDER BY requested DESC LIMIT ?", *given.values(), max(0, limit))
 
     def get(self, approval_id: str) -> Approval:
-        if found := self._select("WHERE id = ?", approval_id.strip().lower()):
-            return found[0]
-        raise InvalidArgumentsError(
-            f"there is no approval {approval_id!r:.60}",
-            code="not_found",
-            hint="`automorph approvals` lists them.",
-        )
+        """Return the request with this id, or this start of an id."""
+        start = approval_id.strip().lower()
+        rows = self._select("WHERE id >= ? ORDER BY id LIMIT 2", start) if start.isalnum() else []
+        found = {approval.id: approval for approval in rows}
+        return found[full_id(approval_id, found, "approval", f"`{self.command()}` lists them.")]
+
+    def status_of(self, approval_id: str) -> Status:
+        """Cheaper than `get`, which reads the arguments. A request that was pruned has expired."""
+        found = self._store.one("SELECT status, expires FROM guard_approvals WHERE id = ?", (approval_id,))
+        return _as_of_now(*found) if found else "expired"
+
+    def mark_awaited(self, approval_ids: Iterable[str]) -> None:
+        """Say that this process would act on these answers. It holds for 15 seconds."""
+        if ids := sorted(approval_ids):
+            with suppress(StoreError), self._store.time_limit(1), self._store.transaction() as tx:
+                for approval_id in ids:
+                    tx.execute(
+                        "UPDATE guard_approvals SET awaited = ? WHERE id = ?", (time.time(), approval_id)
+                    )
+
+    def command(self, *words: str) -> str:
+        """Return `automorph approvals WORDS`, as a person must type it to reach this store."""
+        return command_line("approvals", *words, store=self._store.location)
+
+    def prune(self, before: float) -> int:
+        """Delete the requests that lapsed before that Unix time, and return how many."""
+        with self._store.transaction() as tx:
+            return tx.execute("DELETE FROM guard_approvals WHERE expires < ?", (min(before, time.time()),))
 
     def approve(self, approval_id: str, *, by: str | None = None, note: str | None = None) -> Approval:
         """Let that one call through, once."""
@@ -107,7 +158,7 @@ class Approvals:
                 raise InvalidArgumentsError(
                     f"the request {approval.id} is {approval.status} already",
                     code="not_pending",
-                    hint="`automorph approvals` lists the requests that wait for an answer.",
+                    hint=f"`{self.command()}` lists the requests that wait for an answer.",
                 )
             # An answer given at the last moment lasts as long as the request did.
             expires = now + approval.expires - (approval.decided or approval.requested)
@@ -125,17 +176,21 @@ class Approvals:
                 "note": note,
             }
             self._recorder.write("approval", facts, approval.run)
+            self._store.notify("approvals", approval.id)
             return self.get(approval.id)
 
     def _select(self, clauses: str, *params: object) -> list[Approval]:
-        columns = "id, status, request, requested, expires, decided, decided_by, note"
-        found = []
-        for approval_id, status, text, *times in self._store.query(
+        columns = "id, status, request, awaited, requested, expires, decided, decided_by, note"
+        found, lately = [], time.time() - 3 * HEARTBEAT_SECONDS
+        for approval_id, status, text, awaited, *times in self._store.query(
             f"SELECT {columns} FROM guard_approvals {clauses}", params
         ):
-            request = json.loads(text)
+            request, status = json.loads(text), _as_of_now(status, times[1])
             shown = [request.get(name) for name in Approval._fields[2:10]]
-            found.append(Approval._make([approval_id, _as_of_now(status, times[1]), *shown, *times]))
+            is_awaited = status in _LIVE and (awaited or 0) > lately
+            found.append(
+                Approval._make([approval_id, status, *shown, *times, request.get("fees", 0), is_awaited])
+            )
         return found
 
 
@@ -158,30 +213,33 @@ class Queue(Approvals):
         with self._store.transaction() as tx:
             if existing := self.find(fingerprint):
                 return existing
-            [(waiting,)] = tx.query(
-                "SELECT COUNT(*) FROM guard_approvals WHERE status = 'pending' AND expires > ?", (now,)
-            )
-            if waiting >= MAX_PENDING:
+            if (waiting := self.count_pending()) >= MAX_PENDING:
                 raise ApprovalDeniedError(f"{waiting:,} calls wait for approval already", code="queue_full")
             self._recorder.write("approval_requested", {"approval": approval_id, **facts}, run, secret)
             [entry] = self._recorder.journal.newest(limit=1)  # The queue shows no more than the journal does.
             if "omitted" in entry.data:
                 raise ApprovalDeniedError("the call is too large for a person to review", code="too_large")
             redacted = {name: entry.data.get(name, {}) for name in ("arguments", "details")}
+            request = json.dumps({**facts, **redacted, "run": run})
             tx.execute(
-                "INSERT INTO guard_approvals VALUES (?, ?, 'pending', ?, ?, ?, NULL, NULL, NULL)",
-                (approval_id, fingerprint, json.dumps({**facts, **redacted, "run": run}), now, now + timeout),
+                "INSERT INTO guard_approvals VALUES (?, ?, 'pending', ?, ?, ?, NULL, NULL, NULL, ?, ?)",
+                (approval_id, fingerprint, request, now, now + timeout, run, now),
             )
             approval = self.get(approval_id)
         self._recorder.notify("approval_requested", approval._asdict())
         return approval
 
-    def status_of(self, approval_id: str) -> Status:
-        """Cheaper than `get`, which reads the arguments."""
-        [(status, expires)] = self._store.query(
-            "SELECT status, expires FROM guard_approvals WHERE id = ?", (approval_id,)
+    def hire(self, approval_id: str) -> ApprovedHire | None:
+        """Return what the approval covers, if it let a hire through."""
+        found = self._store.one(
+            "SELECT request FROM guard_approvals WHERE id = ? AND status = 'used'", (approval_id,)
         )
-        return _as_of_now(status, expires)
+        request = json.loads(found[0]) if found else {}
+        if request.get("action") != "hire" or not (spend := request.get("spend")):
+            return None
+        return ApprovedHire(
+            spend["amount"] + request.get("fees", 0), spend["unit"], request.get("grounds", ())
+        )
 
     def end(self, approval_id: str, status: Status) -> None:
         with self._store.transaction() as tx:

@@ -1,0 +1,1 @@
+"""How one call is judged, approved, reserved for and journalled."""

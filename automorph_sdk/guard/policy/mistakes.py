@@ -1,0 +1,72 @@
+"""Finding what a policy says that can never take effect."""
+
+from collections.abc import Collection
+from difflib import get_close_matches
+from typing import Any
+
+from automorph_sdk.guard.call import HIRE_ACTIONS, UNLISTED_ARE_ALLOWED
+from automorph_sdk.guard.policy.conditions import When
+from automorph_sdk.guard.policy.rules import Condition, Rule
+from automorph_sdk.tools.schema import TOOLS
+
+OUR_ACTIONS = (*TOOLS, *HIRE_ACTIONS, *UNLISTED_ARE_ALLOWED, "judge_job", "cancel_job")
+_WRITES = [name for name in OUR_ACTIONS if name not in TOOLS or TOOLS[name].writes]
+
+
+def is_literal(name: str) -> bool:
+    return not set(name) & set("*?[")
+
+
+def _letters(name: str) -> str:
+    return "".join(filter(str.isalnum, name.casefold()))
+
+
+def check_names(names: Collection[str]) -> None:
+    """Refuse a near miss of one of our actions, unless the policy names that action too."""
+    named = {name.casefold() for name in names}
+    by_letters = {_letters(name): name for name in OUR_ACTIONS}
+    for name in sorted(filter(is_literal, named - set(OUR_ACTIONS))):
+        meant = by_letters.get(_letters(name)) or next(iter(get_close_matches(name, _WRITES, 1, 0.92)), None)
+        if meant and meant not in named:
+            raise ValueError(
+                f"{name!r} is no action of the SDK's; did you mean {meant!r}? "
+                f"If it is an action of your own, name {meant!r} in some list too"
+            )
+
+
+def why_it_never_fires(rule: Rule) -> str | None:
+    for field in ("actions", "days", "fields"):
+        if getattr(rule, field, None) == ():
+            return f"{field} is empty; leave it out for the default"
+    if not all(name.casefold() in TOOLS for name in rule.actions):
+        tools = []
+    elif not (tools := [TOOLS[name.casefold()] for name in rule.actions]):
+        return None
+    names = " and ".join(rule.actions)
+    if tools and not any(rule.concerns(tool.name, tool.writes, tool.refunds) for tool in tools):
+        return f"this kind of rule does not apply to {names}"
+    if tools and rule.needs_spend and not any(tool.moves_money and not tool.refunds for tool in tools):
+        return f"{names} spends nothing"
+    for when in rule.when if isinstance(rule, Condition) else ():
+        if mistake := _impossible_test(when) or _unknown_argument(when, [tool.arguments for tool in tools]):
+            return mistake
+    return None
+
+
+def _impossible_test(when: When) -> str | None:
+    if when.above is not None and when.below is not None and when.above >= when.below:
+        return f"no number is above {when.above} and below {when.below}; write two rules"
+    if () in (when.equals, when.matches):
+        return f"{when.argument} is compared with an empty list"
+    return None
+
+
+def _unknown_argument(when: When, schemas: list[Any]) -> str | None:
+    for part in when.path:
+        fields = [schema.get("items", schema).get("properties") for schema in schemas]
+        if not (fields and all(fields)):  # It is not one of our tools, or the field is free-form.
+            return None
+        if not (schemas := [each[part] for each in fields if part in each]):
+            close = get_close_matches(part, [name for each in fields for name in each], 1, 0.4)
+            return f"its actions have no argument {part!r}" + "".join(f"; did you mean {c!r}?" for c in close)
+    return None

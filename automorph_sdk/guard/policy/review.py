@@ -1,0 +1,69 @@
+"""Who must be asked: what a model, a brake or an earlier approval changes in a policy's decision."""
+
+from collections.abc import Container
+from typing import TYPE_CHECKING, NamedTuple
+
+from automorph_sdk.common.amounts import Quantity
+from automorph_sdk.guard.call import HIRE_STEPS, STRICTNESS, Call, Decision, Effect
+
+if TYPE_CHECKING:
+    from automorph_sdk.guard.policy.policy import Policy
+
+#: Grounds for a review, beside those that are one rule's own.
+AMOUNT, LISTED, UNLISTED, MODEL, REQUIRED = "amount", "listed", "unlisted", "model", "required"
+#: A model releases an escrow through this tool, so a waiver may use either name.
+_TOOL_OF = {"release_escrow": "judge_job"}
+
+
+class ApprovedHire(NamedTuple):
+    """What a person allowed a job to cost, and the grounds on which they were asked."""
+
+    most: Quantity
+    unit: str
+    grounds: tuple[str, ...]
+
+    def excuses(self, call: Call) -> Container[str]:
+        spend = call.spend
+        if call.action not in HIRE_STEPS:
+            return ()
+        if spend and (spend.amount is None or spend.unit != self.unit):
+            return ()
+        if spend and spend.is_new_money and (spend.amount or 0) > self.most:
+            return ()
+        return {AMOUNT, UNLISTED, MODEL, *self.grounds}
+
+
+def escalated(decision: Decision, effect: Effect, reason: str, ground: str) -> Decision:
+    """Return `decision` with one more finding."""
+    if effect == "monitor":
+        decision = decision._replace(alerts=(*decision.alerts, reason))
+    if STRICTNESS[effect] > STRICTNESS[decision.effect]:
+        return decision._replace(effect=effect, reasons=(reason,), grounds=(ground,))
+    if effect == decision.effect:
+        return decision._replace(reasons=(*decision.reasons, reason), grounds=(*decision.grounds, ground))
+    return decision
+
+
+def excused(decision: Decision, grounds: Container[str]) -> Decision:
+    """Return `decision` without the review that it asks for on these grounds."""
+    if decision.effect != "review":
+        return decision
+    left = [pair for pair in zip(decision.reasons, decision.grounds, strict=True) if pair[1] not in grounds]
+    if left:
+        reasons, remaining = zip(*left, strict=True)
+        return decision._replace(reasons=reasons, grounds=remaining)
+    effect: Effect = "monitor" if decision.alerts else "allow"
+    reasons = decision.alerts or ("another step of its job is the one that is reviewed",)
+    return decision._replace(effect=effect, reasons=reasons, grounds=("",) * len(reasons))
+
+
+def is_waived(policy: "Policy | None", call: Call) -> bool:
+    """Whether a model may make this call unasked. An amount that is not known is never waived."""
+    spend = call.spend
+    return any(
+        spend is None
+        or spend.stage == "refund"
+        or (spend.amount is not None and spend.unit == waiver.unit and spend.amount <= waiver.amount)
+        for waiver in (policy.waiver if policy else ())
+        if {call.action, _TOOL_OF.get(call.action)} & {name.casefold() for name in waiver.actions}
+    )
