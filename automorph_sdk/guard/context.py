@@ -85,6 +85,11 @@ def acting(
         current.reset(token)
 
 
+def extra_budgets() -> dict[str, list["Budget"]]:
+    """The extra budgets of the surrounding `acting` blocks, so that later work can count against them."""
+    return {name: list(limits) for name, limits in current.get().budgets.items()}
+
+
 @contextmanager
 def inside_run(*runs: str) -> Iterator[None]:
     """Journal the block's calls under the first run, and let a halt of any of them stop it."""

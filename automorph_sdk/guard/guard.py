@@ -135,11 +135,13 @@ class Guard:
         arguments: Mapping[str, Any],
         *,
         read: Reader | None = None,
+        timeout: float | None = None,
         private_key: str | None = None,
     ) -> AsyncTicket:
         """Return leave to sign and send one marketplace call, or raise.
 
         `read` makes an unguarded read, by which the guard learns a call's fee, or who made a bid.
+        `timeout` bounds each wait for the store.
         """
         if private_key is not None:
             self.protect_key(private_key)
@@ -148,7 +150,9 @@ class Guard:
             quote = await quote_fee(tool, arguments, read)
             if arguments.get("status") == "accepted" and await self.store.call(self._lists_agents, tool.name):
                 arguments = await with_bidder(arguments, read)
-        return await Admission(self._parts, self._judge, *tool_call(tool, arguments, quote)).wait_async()
+        return await Admission(self._parts, self._judge, *tool_call(tool, arguments, quote)).wait_async(
+            timeout
+        )
 
     def _lists_agents(self, action: str) -> bool:
         self._controls.refresh()

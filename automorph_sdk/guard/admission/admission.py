@@ -1,7 +1,7 @@
 """One call's way past the guard: decide, wait for a person if need be, reserve, and journal the intent."""
 
 import time
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from hashlib import sha256
 from typing import Any
 
@@ -67,7 +67,8 @@ class Admission:
             raise
         return ticket
 
-    async def wait_async(self) -> AsyncTicket:
+    async def wait_async(self, timeout: float | None = None) -> AsyncTicket:
+        """`timeout` bounds each wait for the store, and not the wait for a person."""
         import asyncio
 
         if self._call.passes_halt:
@@ -77,7 +78,7 @@ class Admission:
             if ticket := self._pass_at_once():
                 return AsyncTicket(ticket, self._store)
         try:
-            while not (ticket := await self._store.call(self._step)):  # noqa: ASYNC110
+            while not (ticket := await self._step_async(timeout)):  # noqa: ASYNC110
                 await asyncio.sleep(_POLL_SECONDS)
         except (Exception, asyncio.CancelledError) as error:
             if self._ticket or self._approval or isinstance(error, asyncio.CancelledError):
@@ -86,6 +87,10 @@ class Admission:
                     await self._store.call(self._abandon)
             raise
         return AsyncTicket(ticket, self._store)
+
+    async def _step_async(self, timeout: float | None) -> Ticket | None:
+        with nullcontext() if timeout is None else self._store.time_limit(timeout):
+            return await self._store.call(self._step)
 
     def foresee(self, *, halts: bool) -> Decision:
         """Decide as `wait` would, and leave no trace."""

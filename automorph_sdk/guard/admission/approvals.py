@@ -162,7 +162,7 @@ class Approvals:
                 )
             # An answer given at the last moment lasts as long as the request did.
             expires = now + approval.expires - (approval.decided or approval.requested)
-            by = by or _user_name()
+            by = by or user_name()
             tx.execute(
                 "UPDATE guard_approvals SET status = ?, expires = ?, decided = ?, decided_by = ?, note = ? "
                 "WHERE id = ?",
@@ -255,7 +255,8 @@ def _as_of_now(status: Status, expires: float) -> Status:
     return "expired" if status in _LIVE and expires <= time.time() else status
 
 
-def _user_name() -> str:
+def user_name() -> str:
+    """Who runs this process, for the record of an answer."""
     import getpass
 
     with suppress(KeyError, OSError):  # A container's user may have no name.
