@@ -15,7 +15,7 @@ class SellerKeys:
     """One buyer's pins, in its store. Every method blocks."""
 
     def __init__(self, store: Store, buyer: str) -> None:
-        store.declare("seller_keys", _TABLES)
+        store.declare_lazily("seller_keys", _TABLES)
         self._store, self._buyer = store, buyer
 
     def get(self, seller: str) -> str | None:

@@ -1,4 +1,4 @@
-"""Python values as JSON and files, and back. A file stands in the JSON as `{"$file": NAME}`."""
+"""Python values as JSON and files. A file stands in the JSON as `{"$file": NAME}`."""
 
 import dataclasses
 import os
@@ -6,6 +6,7 @@ from base64 import b64decode, b64encode
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
+from copy import copy
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -196,6 +197,25 @@ def _adapter(kind: Any) -> TypeAdapter[Any]:
     if isinstance(kind, str):  # pydantic would take it for a name that is defined later
         raise TypeError(kind)
     return TypeAdapter(kind)
+
+
+def schema_of(kind: Any) -> JsonObject:
+    """Return a type's JSON Schema, which stands in for it in a process that lacks the type."""
+    try:
+        return check_type(kind).json_schema()
+    except PydanticUserError as error:
+        raise InvalidArgumentsError(f"{kind!r:.80} has a part that JSON cannot describe") from error
+
+
+def check_schema(content: Content, schema: JsonObject) -> None:
+    """Raise `JobError` if the value does not fit what `schema_of` gave, where a file is a string."""
+    from jsonschema import Draft202012Validator as Validator
+
+    value = replace_files(content.value, lambda name, reference: name if name in content.named else reference)
+    formats = copy(Validator.FORMAT_CHECKER)
+    formats.checkers = formats.checkers | dict.fromkeys(("path", "file-path"), (lambda text: not isinstance(text, str) or text in content.named, ()))
+    for error in Validator(schema, format_checker=formats).iter_errors(value):
+        raise misfit(error.absolute_path, f"it breaks the rule {error.validator}: {error.validator_value!r}")
 
 
 def to_type(content: Content, kind: Any = None) -> Any:
