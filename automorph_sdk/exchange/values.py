@@ -6,7 +6,6 @@ from base64 import b64decode, b64encode
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from copy import copy
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -209,11 +208,12 @@ def schema_of(kind: Any) -> JsonObject:
 
 def check_schema(content: Content, schema: JsonObject) -> None:
     """Raise `JobError` if the value does not fit what `schema_of` gave, where a file is a string."""
-    from jsonschema import Draft202012Validator as Validator
+    from jsonschema import Draft202012Validator as Validator, FormatChecker
 
     value = replace_files(content.value, lambda name, reference: name if name in content.named else reference)
-    formats = copy(Validator.FORMAT_CHECKER)
-    formats.checkers = formats.checkers | dict.fromkeys(("path", "file-path"), (lambda text: not isinstance(text, str) or text in content.named, ()))
+    formats = FormatChecker()
+    for name in ("path", "file-path"):
+        formats.checks(name)(lambda text: not isinstance(text, str) or text in content.named)
     for error in Validator(schema, format_checker=formats).iter_errors(value):
         raise misfit(error.absolute_path, f"it breaks the rule {error.validator}: {error.validator_value!r}")
 

@@ -13,9 +13,11 @@ from automorph_sdk.exchange.names import is_safe_name, unused_name
 from automorph_sdk.exchange.values import (
     MOST_INLINE_BYTES,
     Content,
+    check_schema,
     check_type,
     extract_files,
     inline_files,
+    schema_of,
     to_content,
     to_type,
 )
@@ -116,3 +118,12 @@ def test_any_name_can_be_made_safe(wanted):
     for name in wanted * 2:
         taken.append(unused_name(name, taken))
     assert all(map(is_safe_name, taken)) and len({name.casefold() for name in taken}) == len(taken)
+
+
+def test_a_saved_schema_stands_in_for_its_type(tmp_path):
+    (page := tmp_path / "page.png").touch()
+    good = to_content(Scan(page=page, thumbnail=b"\xff", taken=date(2027, 1, 1)), tmp_path)
+    check_schema(good, schema_of(Scan))
+    for field, bad in (("taken", "soon"), ("page", "/etc/passwd"), ("thumbnail", 1)):
+        with pytest.raises(JobError, match=f"{field}: "):
+            check_schema(Content(good.value | {field: bad}, good.named), schema_of(Scan))
