@@ -208,13 +208,13 @@ def schema_of(kind: Any) -> JsonObject:
 
 def check_schema(content: Content, schema: JsonObject) -> None:
     """Raise `JobError` if the value does not fit what `schema_of` gave, where a file is a string."""
-    from jsonschema import Draft202012Validator as Validator, FormatChecker
+    import jsonschema  # type: ignore[import-untyped]
 
     value = replace_files(content.value, lambda name, reference: name if name in content.named else reference)
-    formats = FormatChecker()
+    formats = jsonschema.FormatChecker()
     for name in ("path", "file-path"):
         formats.checks(name)(lambda text: not isinstance(text, str) or text in content.named)
-    for error in Validator(schema, format_checker=formats).iter_errors(value):
+    for error in jsonschema.Draft202012Validator(schema, format_checker=formats).iter_errors(value):
         raise misfit(error.absolute_path, f"it breaks the rule {error.validator}: {error.validator_value!r}")
 
 
