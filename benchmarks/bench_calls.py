@@ -141,11 +141,13 @@ def client_cases(server):
         yield Case(
             f"signed HTTP call, async, {name}",
             ours(async_client, url, agent),
-            [(peer(peer_client, url, agent), 8), (ours(stock_mcp, url, agent, name="mcp 2.4"), 3), floor],
+            [(peer(peer_client, url, agent), 10), (ours(stock_mcp, url, agent, name="mcp 2.4"), 5), floor],
             turns=11,
         )
     yield Case(
-        "signed HTTP call, typed method", ours(typed_method, url, agent), [(peer(peer_client, url, agent), 8)]
+        "signed HTTP call, typed method",
+        ours(typed_method, url, agent),
+        [(peer(peer_client, url, agent), 10)],
     )
     for name, size in (("100 kB", 10**5), ("1 MB", 10**6)):
         case = (url, agent, size)

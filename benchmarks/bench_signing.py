@@ -2,73 +2,69 @@
 
 import random
 import sys
+from uuid import UUID
 
 from harness import PEER_PYTHON, Case, command, main, ours, peer
 
 SECRET = bytes(range(32))
-WORDS = [
-    "scraper",
-    "report",
-    "the",
-    "of",
-    "déjà",
-    "invoice",
-    '"quoted"',
-    "line\n",
-    "summary",
-    "and",
-    "market",
-]
+ENGLISH = ["scraper", "report", "the", "of", "invoice", '"quoted"', "line\n", "summary", "and", "market"]
+ACCENTED = ["déjà", "été", "für", "größer", "señor", "le", "und", "ação", "«cité»", "ligne\n", "coût", "5 €"]
 
 
-def payload(shape, size):
+def payload(tool, size):
+    """The fields in a blob of that tool. `size` counts rows or characters."""
     rng = random.Random(size)
-    if shape == "rows":
+
+    def new_id():
+        return str(UUID(bytes=rng.randbytes(16)))
+
+    def text(words):
+        return " ".join(rng.choices(words, k=size // 3))[:size]
+
+    if tool == "create_bid":
+        return {"request_id": new_id(), "amount": 4200, "message": "Ready today", "chain": "bitcoin"}
+    if tool == "create_request":
+        budget = {"amount": 50_000, "chain": "bitcoin"}
+        request = {"description": text(ENGLISH), "type": "auction", "delivery_method": "escrow"}
+        # The client repeats the budget's fields at the top, so that the MAC covers them.
+        return request | {"max_budget": budget, "tags": ["summary", "english"], **budget}
+    if tool == "get_bids_by_agent":
         bids = [
-            {
-                "id": rng.randbytes(18).hex(),
-                "requestId": rng.randbytes(18).hex(),
-                "amount": rng.randrange(10**6),
-            }
-            | {"status": rng.choice(["pending", "accepted"]), "chain": "bitcoin"}
+            {"id": new_id(), "requestId": new_id(), "amount": rng.randrange(10**6), "chain": "bitcoin"}
+            | {"status": rng.choice(["pending", "accepted"])}
             for _ in range(size)
         ]
         return {"count": size, "bids": bids}
-    if shape == "text":
-        return {"sample_id": "s1", "data": " ".join(rng.choices(WORDS, k=size // 5))[:size]}
-    return {
-        "request_id": rng.randbytes(18).hex(),
-        "amount": 4200,
-        "message": "Ready today",
-        "chain": "bitcoin",
-    }
+    return {"sample_id": new_id(), "data": text(ACCENTED if "accented" in tool else ENGLISH)}
 
 
-def sign(shape, size):
+def sign(tool, size):
     from automorph_sdk import create_signed_input
 
-    params = payload(shape, size)
+    params = payload(tool, size)
     yield lambda: create_signed_input("agent-1", params, SECRET)
 
 
-def verify(shape, size):
+def verify(tool, size):
     from automorph_sdk import create_signed_input, verify_blob
 
-    blob = create_signed_input("agent-1", payload(shape, size), SECRET)
+    blob = create_signed_input("agent-1", payload(tool, size), SECRET)
     yield lambda: verify_blob(blob, "agent-1", SECRET)
 
 
 def cases():
-    sizes = [
-        ("a small blob", "small", 1, 4),
-        ("1,000 rows", "rows", 1000, 3),
-        ("10,000 rows", "rows", 10_000, 3),
-        ("1 MB of text", "text", 10**6, 2),
-        ("10 MB of text", "text", 10**7, 2),
+    shapes = [
+        ("create_bid", "create_bid", 1),
+        ("create_request", "create_request", 200),
+        ("1,000 bids", "get_bids_by_agent", 1000),
+        ("10,000 bids", "get_bids_by_agent", 10_000),
+        ("1 MB of English", "submit_sample", 10**6),
+        ("1 MB of accented text", "submit_sample, accented", 10**6),
+        ("10 MB of accented text", "submit_sample, accented", 10**7),
     ]
     for work in (sign, verify):
-        for name, shape, size, goal in sizes:
-            yield Case(f"{work.__name__} {name}", ours(work, shape, size), [(peer(work, shape, size), goal)])
+        for name, tool, size in shapes:
+            yield Case(f"{work.__name__} {name}", ours(work, tool, size), [(peer(work, tool, size), 2)])
     names = "from automorph_sdk import generate_key_pair, derive_shared_secret, sign_blob, verify_blob"
     yield Case(
         "import the signing names, less Python's own start",
