@@ -90,11 +90,14 @@ async def test_a_write_with_a_timeout_fails_on_a_frozen_server_and_is_not_sent(a
     guard = Guard(store=server.new_store_url())
     client, _, _ = await register_new_agent("writer", automorph_sandbox.url, guard=guard)
     async with client:
+        request = {
+            "description": "late",
+            "type": "auction",
+            "max_budget": {"amount": 900, "chain": "bitcoin"},
+        }
         with frozen(server), pytest.raises(StoreError):
-            await client.call_tool("update_agent", {"description": "late"}, timeout=0.5)
-        assert (await client.call_tool("get_agent", {"agent": client.identity.agent_id})).data.get(
-            "description"
-        ) != "late"
+            await client.call_tool("create_request", request, timeout=0.5)
+        assert (await client.search_requests()).requests == []
 
 
 def test_a_read_only_database_is_an_outage_and_can_be_read():
