@@ -4,6 +4,7 @@ import asyncio
 from contextlib import suppress
 from hashlib import sha256
 from itertools import count as numbers
+from time import monotonic
 from typing import Annotated, Any, TypeVar
 
 import msgspec
@@ -17,6 +18,9 @@ T = TypeVar("T")
 
 _HEADER_BYTES = 80
 _OUTPUTS_TRIED = 3
+#: ElectrumX 2 holds an answer for up to a second, until it has a kilobyte to send. This asks for one.
+_FILLER = ("blockchain.block.headers", 0, 7)
+_LEAST_PATIENCE = 0.005
 
 
 class _Reply(Struct):
@@ -51,7 +55,15 @@ class _Connection:
         self._writer = writer
         self._ids = numbers()
         self._waiting: dict[int | None, asyncio.Future[_Reply]] = {}
+        #: How long an answer may take before it is taken to be held back. None if the server holds none.
+        self._patience: float | None = None
+        self._next_filler = 0.0
         self.reading = asyncio.create_task(self._read(reader))
+
+    async def greet(self) -> None:
+        began = monotonic()
+        if "ElectrumX 2" in str(await self.ask("server.version", "automorph", "1.4")):
+            self._patience = _LEAST_PATIENCE + 2 * (monotonic() - began)
 
     async def _read(self, reader: asyncio.StreamReader) -> None:
         failure: Exception = ConnectionResetError("it closed the connection")
@@ -71,17 +83,26 @@ class _Connection:
     async def ask(self, method: str, *params: object) -> Any:
         if self.reading.done():
             raise ConnectionResetError("it closed the connection")
-        number = next(self._ids)
-        self._waiting[number] = asyncio.get_running_loop().create_future()
-        request = {"jsonrpc": "2.0", "id": number, "method": method, "params": params}
-        self._writer.write(msgspec.json.encode(request) + b"\n")
+        number, patience = self._send(method, *params), self._patience
+        waiter = self._waiting[number] = asyncio.get_running_loop().create_future()
         try:
-            reply = await self._waiting[number]
+            while patience and not (await asyncio.wait([waiter], timeout=patience))[0]:
+                if monotonic() >= self._next_filler:
+                    self._next_filler = monotonic() + patience / 2
+                    self._send(*_FILLER)
+                patience *= 2
+            reply = await waiter
         finally:
             del self._waiting[number]
         if reply.error is not None:
             raise refusal(reply.error.get("message") if isinstance(reply.error, dict) else reply.error)
         return reply.result
+
+    def _send(self, method: str, *params: object) -> int:
+        number = next(self._ids)
+        request = {"jsonrpc": "2.0", "id": number, "method": method, "params": params}
+        self._writer.write(msgspec.json.encode(request) + b"\n")
+        return number
 
 
 class ElectrumSource:
@@ -97,7 +118,7 @@ class ElectrumSource:
                     self._host, self._port, ssl=self._tls or None, limit=MAX_ANSWER_BYTES
                 )
                 self._connection = _Connection(*streams)
-                await self._connection.ask("server.version", "automorph", "1.4")
+                await self._connection.greet()
             connection = self._connection
         return msgspec.convert(await connection.ask(f"blockchain.{method}", *params), shape)
 
