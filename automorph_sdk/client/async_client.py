@@ -196,7 +196,12 @@ class AutomorphClient(AsyncToolMethods):
         else:
             if self.identity and self.identity.private_key:
                 self.guard.protect_key(self.identity.private_key)
-            ticket = await self.guard.admit_call(tool, arguments)
+            ticket = await self.guard.admit_call(
+                tool,
+                arguments,
+                read=lambda name, given: self.read_unguarded(find_tool(name), given),
+                timeout=timeout or self.options.timeout,
+            )
             can_be_halted = tool.writes and not tool.refunds
             try:
                 result = await self._exchange(tool, arguments, timeout, ticket if can_be_halted else None)

@@ -90,9 +90,7 @@ class Profile:
     def open_guard(self) -> Guard:
         from automorph_sdk import guard
 
-        # A dangling link is a policy that cannot be read, not the absence of one.
-        policy = guard.Policy.load(self.policy_path) if os.path.lexists(self.policy_path) else None
-        return guard.Guard(policy, store=self.store)
+        return guard.Guard(store=self.store, policy_file=self.policy_path)
 
     def open_escrow_book(self, identity: Identity | None, store: Store | None = None) -> EscrowBook:
         """Return the identity's escrows in this profile's store, which is opened anew unless given."""

@@ -116,13 +116,14 @@ async def admitted_refund(
         yield
         return
     address = parse_address(to)
+    is_own = own_address or pays_key(to, client.identity.public_key)
     facts = {
         "request_ids": list(dict.fromkeys(coin.requestId for coin in coins)),
         "address": script_to_address(address.script, address.network),
-        "own_address": own_address or pays_key(to, client.identity.public_key),
+        "own_address": is_own,
         "txid": refund.txid,
         "returned": refund.amount,
         "miner_fee": refund.fee,
     }
-    async with await client.guard.admit_async("refund", facts, refunds=True):
+    async with await client.guard.admit_async("refund", facts, refunds=True, own_address=is_own):
         yield

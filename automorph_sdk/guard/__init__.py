@@ -13,6 +13,7 @@ _EXPORTS = {
     "call": ["Call", "Decision", "Spend"],
     "guard": ["Guard"],
     "halts": ["Halt"],
+    "notifications.notifier": ["Notifier"],
     "policy.conditions": ["When"],
     "policy.policy": ["Budget", "Policy", "Waiver"],
     "policy.rules": [
@@ -44,6 +45,7 @@ if TYPE_CHECKING:
     from automorph_sdk.guard.call import Call as Call, Decision as Decision, Spend as Spend
     from automorph_sdk.guard.guard import Guard as Guard
     from automorph_sdk.guard.halts import Halt as Halt
+    from automorph_sdk.guard.notifications.notifier import Notifier as Notifier
     from automorph_sdk.guard.policy.conditions import When as When
     from automorph_sdk.guard.policy.policy import Budget as Budget, Policy as Policy, Waiver as Waiver
     from automorph_sdk.guard.policy.rules import (

@@ -26,6 +26,8 @@ class Context(NamedTuple):
     approved: str | None = None
     approved_by: str | None = None
     reviewed_at_payment: bool = False
+    #: Whether the SDK is taking a job's steps, whose many reads are journalled briefly.
+    is_job: bool = False
 
     @property
     def run(self) -> str | None:
@@ -94,7 +96,7 @@ def extra_budgets() -> dict[str, list["Budget"]]:
 def inside_run(*runs: str) -> Iterator[None]:
     """Journal the block's calls under the first run, and let a halt of any of them stop it."""
     outer = current.get()
-    token = current.set(outer._replace(runs=tuple(dict.fromkeys((*runs, *outer.runs)))))
+    token = current.set(outer._replace(runs=tuple(dict.fromkeys((*runs, *outer.runs))), is_job=True))
     try:
         yield
     finally:

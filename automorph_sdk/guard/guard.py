@@ -28,6 +28,7 @@ from automorph_sdk.journal import Journal
 from automorph_sdk.store import Store
 
 if TYPE_CHECKING:
+    from automorph_sdk.guard.notifications.notifier import Notifier
     from automorph_sdk.guard.policy.policy import Policy
     from automorph_sdk.tools import Tool
 
@@ -41,7 +42,8 @@ class Guard:
     With no policy it allows everything but a leak of the key or of a credential. With `policy_file` it
     follows that file as it changes. Guards on one `store` share budgets, approvals, the halt and a published
     policy; with none given, it is the one that the command line uses. `checks` are further rules, written
-    in Python.
+    in Python. `notify` holds the URLs that hear of approvals, blocks and alerts, with spaces between them.
+    It defaults to AUTOMORPH_NOTIFY_URL.
     """
 
     def __init__(
@@ -51,6 +53,7 @@ class Guard:
         *,
         checks: Iterable[Check] = (),
         policy_file: str | os.PathLike[str] | None = None,
+        notify: str | None = None,
     ) -> None:
         if policy is not None and policy_file is not None:
             raise InvalidArgumentsError("give a policy or a policy_file, not both")
@@ -72,6 +75,11 @@ class Guard:
         self.approvals: Approvals = self._judge.queue
         self.budgets = Budgets(self.store, self._recorder, self._controls)
         self._parts = Parts(self.store, self._recorder, self._controls, self._switch, self.budgets)
+        self._notifiers: list[Notifier] = []
+        if urls := os.environ.get("AUTOMORPH_NOTIFY_URL") if notify is None else notify:
+            from automorph_sdk.guard.notifications.notifier import start_notifiers
+
+            self._notifiers = start_notifiers(self, urls)
 
     def __enter__(self) -> Self:
         return self
@@ -80,7 +88,9 @@ class Guard:
         self.close()
 
     def close(self) -> None:
-        """Write what is queued for the journal, and let go of the store."""
+        """Send the notifications that are due, write what is queued, and let go of the store."""
+        while self._notifiers:
+            self._notifiers.pop().close()
         try:
             self.journal.close()
         except StoreError as error:  # It must not replace the answer of a call that has run.
@@ -136,15 +146,12 @@ class Guard:
         *,
         read: Reader | None = None,
         timeout: float | None = None,
-        private_key: str | None = None,
     ) -> AsyncTicket:
         """Return leave to sign and send one marketplace call, or raise.
 
         `read` makes an unguarded read, by which the guard learns a call's fee, or who made a bid.
         `timeout` bounds each wait for the store.
         """
-        if private_key is not None:
-            self.protect_key(private_key)
         quote = Quote()
         if read and tool.moves_money:
             quote = await quote_fee(tool, arguments, read)
@@ -207,9 +214,12 @@ class Guard:
         """Make the calls in a `with` block one run. A run inside another is its child."""
         return runs.running(self._recorder, run_id, parent, details)
 
-    def runs(self, limit: int = 50, *, open_only: bool = False) -> list[RunInfo]:
-        """The latest runs to start, newest first. With `open_only`, only those that have not ended."""
-        return self._runs.latest({halt.run for halt in self.halts()}, limit, open_only)
+    def runs(self, limit: int = 50, *, open_only: bool = False, jobs: bool = True) -> list[RunInfo]:
+        """The latest runs to start, newest first. With `open_only`, only those that have not ended.
+
+        With `jobs=False` as well, the runs of jobs are left out.
+        """
+        return self._runs.latest({halt.run for halt in self.halts()}, limit, open_only, jobs)
 
     def halt(self, run: str | Run | None = None, *, reason: str = "", home: bool = False) -> None:
         """Stop every write on this store, or those of one run and its children, until `resume`.

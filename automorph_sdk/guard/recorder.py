@@ -8,6 +8,7 @@ from typing import Any
 from automorph_sdk.errors import AutomorphError
 from automorph_sdk.journal import Journal
 
+_MOST_ANSWERS = 10_000
 Subscriber = Callable[[str, dict[str, Any]], object]
 
 
@@ -16,6 +17,7 @@ class Recorder:
         self.journal = journal
         #: The fields that the policy in force keeps out of the journal.
         self.redact: tuple[str, ...] = ()
+        self._answers: set[int] = set()
         self.subscribers: list[Subscriber] = []
 
     def write(
@@ -32,6 +34,15 @@ class Recorder:
             self.journal.defer(kind, data, run=run, redact=self.redact + secret)
         except AutomorphError as error:
             warn(f"an entry of kind {kind} is missing from the journal: {error}")
+
+    def is_new(self, run: str | None, action: str, answer: str) -> bool:
+        """Whether the run has not lately had this answer."""
+        if (seen := hash((run, action, answer))) in self._answers:
+            return False
+        if len(self._answers) >= _MOST_ANSWERS:
+            self._answers.clear()
+        self._answers.add(seen)
+        return True
 
     def alert(self, call: str, action: str, reasons: tuple[str, ...], run: str | None) -> None:
         data = {"call": call, "action": action, "reasons": reasons}

@@ -12,9 +12,11 @@ from automorph_sdk.guard import context
 from automorph_sdk.guard.call import SHORTEST_ID, new_id, printable
 from automorph_sdk.guard.recorder import Recorder
 from automorph_sdk.journal import Journal, Run as JournalRun
+from automorph_sdk.journal.reading import RARE_KINDS
 from automorph_sdk.store import Store
 
 _PATIENCE_SECONDS = 1
+_JOB_ID = re.compile("[0-9a-f]{32}")
 _ENDINGS = ("run_completed", "run_failed", "run_cancelled")
 
 
@@ -113,9 +115,9 @@ class RunList:
         self._read_up_to = 0
         self._lock = threading.Lock()
 
-    def latest(self, halted: set[str | None], limit: int, open_only: bool) -> list[RunInfo]:
+    def latest(self, halted: set[str | None], limit: int, open_only: bool, jobs: bool) -> list[RunInfo]:
         journal, listed = self._journal, []
-        for run in self._open_runs(limit) if open_only else journal.runs(limit=limit):
+        for run in self._open_runs(limit, jobs) if open_only else journal.runs(limit=limit):
             # A late approval or outcome can follow the ending.
             latest = [run.last] if open_only or run.last.kind in _ENDINGS else journal.newest(50, run=run.id)
             mark = next((entry.kind for entry in latest if entry.kind.startswith("run_")), "")
@@ -125,7 +127,7 @@ class RunList:
             listed.append(RunInfo(run.id, parent, status, run.first.time, run.last.time, is_halted))
         return listed
 
-    def _open_runs(self, limit: int) -> list[JournalRun]:
+    def _open_runs(self, limit: int, jobs: bool) -> list[JournalRun]:
         journal = self._journal
         with self._lock:
             head = max((entry.position for entry in journal.newest(1)), default=0)
@@ -133,13 +135,14 @@ class RunList:
                 self._open, self._read_up_to = {}, 0
             for run, kind in journal.store.query(
                 "SELECT run, kind FROM journal WHERE position > ? AND position <= ? AND kind IN (?, ?, ?, ?) "
-                "ORDER BY position",
+                f"AND {RARE_KINDS} ORDER BY position",
                 (self._read_up_to, head, "run_started", *_ENDINGS),
             ):
                 self._open.pop(run, None)
                 if kind == "run_started":
                     self._open[run] = None
             self._read_up_to = head
-            newest = list(islice(reversed(self._open), max(0, limit)))
+            wanted = (run for run in reversed(self._open) if jobs or not _JOB_ID.fullmatch(run))
+            newest = list(islice(wanted, max(0, limit)))
         ends = ((run, [*journal.entries(run=run, limit=1), *journal.newest(1, run=run)]) for run in newest)
         return [JournalRun(run, *entries) for run, entries in ends if len(entries) == 2]

@@ -27,7 +27,7 @@ _JOURNAL_SECONDS = 1
 
 class Switch:
     def __init__(self, journal: Journal) -> None:
-        self._journal = journal
+        self.journal = journal
         self.store = store = journal.store
         self._own = HaltFiles.beside(store.path) if store.path else HaltRows(store)
         self._home = home_directory()
@@ -46,7 +46,7 @@ class Switch:
     def require_not_halted(self, action: str, runs: tuple[str, ...]) -> None:
         if not (halts := {halt.run: halt for halt in self.halts()}):
             return
-        for run in (None,) if None in halts else sorted(lineage(self._journal, runs)):
+        for run in (None,) if None in halts else sorted(lineage(self.journal, runs)):
             if halt := halts.get(run):
                 what = "everything" if run is None else f"the run {run}"
                 raise HaltedError(
@@ -115,7 +115,7 @@ class Switch:
     def _record(self, kind: str, facts: dict[str, str | None]) -> None:
         try:
             with self.store.time_limit(_JOURNAL_SECONDS):
-                self._journal.append_eventually(kind, facts)
+                self.journal.append_eventually(kind, facts)
         except AutomorphError as error:
             warn(f"the {kind} is in force, but it is missing from the journal: {error}")
 

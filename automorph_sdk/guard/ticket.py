@@ -1,5 +1,6 @@
 """Leave to make one call, and the way to report how it ended."""
 
+import re
 from collections.abc import Callable, Mapping
 from functools import partial
 from hashlib import sha256
@@ -27,6 +28,8 @@ from automorph_sdk.guard.recorder import Recorder, warn
 from automorph_sdk.guard.switch import Switch
 from automorph_sdk.store import Store, Transaction
 
+#: The parts of a blob that differ in each answer.
+_VARYING = re.compile(r'"ts": ?\d+|"hmac": ?"\w+"')
 _DID_NOT_RUN = (ConnectionFailedError, InvalidArgumentsError, ServerKeyError, ToolError, GuardError)
 
 
@@ -38,6 +41,11 @@ class Parts(NamedTuple):
     controls: Controls
     switch: Switch
     budgets: Budgets
+
+
+def is_journalled_briefly(call: Call, context: Context) -> bool:
+    """A job polls, so its reads get one entry each, and only if they fail or prove something new."""
+    return context.is_job and not call.writes
 
 
 class Ticket:
@@ -140,7 +148,12 @@ class Ticket:
                     self._alert_if_overspent()
             except Exception as error:  # The caller must get the answer all the same.
                 warn(f"the reservation {self.id} of {self.call.action} stays held: {error}")
-        recorder.note("outcome", {"call": self.id, "action": self.call.action, **outcome}, self._context.run)
+        action, run = self.call.action, self._context.run
+        if self.approval_id or not is_journalled_briefly(self.call, self._context):
+            recorder.note("outcome", {"call": self.id, "action": action, **outcome}, run)
+        elif len(outcome) > 1 and recorder.is_new(run, action, _VARYING.sub("", str(outcome))):
+            facts = {"action": action, "arguments": self.call.arguments, **outcome}
+            recorder.note("call", facts, run, self._secret_fields)
 
     def _free(self, tx: Transaction) -> None:
         Ledger(tx).free(self.id)

@@ -65,10 +65,9 @@ def test_a_mistake_gets_a_message_and_starts_nothing(words, message, home):
     assert not (home / "sandbox").exists()
 
 
-def test_a_halt_names_the_profiles_that_it_leaves_running(js_server):  # noqa: F811
+def test_a_bare_halt_reaches_another_profiles_doctor(js_server):  # noqa: F811
     automorph("--server", js_server.origin, "register", "me", "--profile", "real")
-    assert "other profiles: real" in automorph("halt", "--profile", "typo").stderr
-    assert automorph("--profile", "real", "halt").stderr == ""
+    automorph("halt")
     assert "everything is halted" in automorph("doctor", "--profile", "real").stdout
 
 
@@ -79,7 +78,8 @@ def test_the_short_id_of_a_job_names_its_run():
     assert job in automorph("journal", "export", "--run", job[:8]).stdout
 
 
-def test_amounts_are_shown_in_base_units():
+def test_amounts_are_shown_in_base_units(home):
+    (home / "profiles/list").mkdir(parents=True)
     assert "5,000 sats" in automorph("budget", "--profile", "list", "hold", "job", "5000").stderr
     assert "5,000 sats" in automorph("budget", "--profile", "list").stdout
 

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from automorph_sdk.guard import Guard, Policy
+from automorph_sdk.guard import ApprovalPendingError, Guard, Policy
 
 FORK = multiprocessing.get_context("fork")
 
@@ -65,3 +65,10 @@ def clock(monkeypatch):
     real, offset = time.time, [0]
     monkeypatch.setattr(time, "time", lambda: real() + offset[0])
     return lambda seconds: offset.__setitem__(0, offset[0] + seconds)
+
+
+def ask(guard, action="pay", spend=(500, "bitcoin"), **arguments):
+    """Put a call in the queue without waiting, and return the request's id."""
+    with guard.acting(wait=False), pytest.raises(ApprovalPendingError) as pending:
+        guard.admit(action, arguments, spend=spend)
+    return pending.value.approval_id

@@ -112,7 +112,8 @@ async def test_the_agents_own_key_is_always_blocked(guards, leak):
     guard = guards()
     for tool in ("create_result", "search_agents"):
         with pytest.raises(PolicyBlockError) as caught:
-            await guard.admit_call(TOOLS[tool], {"results": leak}, private_key=KEY)
+            guard.protect_key(KEY)
+            await guard.admit_call(TOOLS[tool], {"results": leak})
         assert caught.value.code == "private_key"
         assert KEY[8:20] not in str(caught.value)
     with pytest.raises(PolicyBlockError):

@@ -1,6 +1,7 @@
 """`automorph approvals`."""
 
 import json
+import os
 import time
 
 import click
@@ -16,6 +17,8 @@ from automorph_sdk.cli.output import (
 )
 from automorph_sdk.client.profile import Profile
 from automorph_sdk.common.commands import command_line
+from automorph_sdk.common.times import timestamp
+from automorph_sdk.errors import InvalidArgumentsError
 from automorph_sdk.guard import Approval, Guard, Spend
 
 _SUMMARY_LENGTH = 300
@@ -95,6 +98,25 @@ def stats(as_json: bool, profile: Profile) -> None:
     """Count the requests by state."""
     with _opened(profile) as guard:
         print_answer(guard.approvals.statistics()._asdict(), as_json)
+
+
+@command.command()
+@profile_option
+def ping(profile: Profile) -> None:
+    """Send a test notification to each URL in the setting notify_url."""
+    from automorph_sdk.guard.notifications.messages import Notification
+    from automorph_sdk.guard.notifications.notifier import SECRET_VARIABLE
+    from automorph_sdk.guard.notifications.senders import sender_for
+
+    profile.require_known()
+    if not (urls := os.environ.get("AUTOMORPH_NOTIFY_URL")):
+        hint = "Set one with `automorph config notify_url URL`, or in AUTOMORPH_NOTIFY_URL."
+        raise InvalidArgumentsError("there is no URL for notifications", hint=hint)
+    data = {"call": None, "action": "ping", "kind": "ping", "reasons": ["notifications reach you here"]}
+    for url in urls.split():
+        sender = sender_for(url, os.environ.get(SECRET_VARIABLE), profile.store)
+        sender.send(Notification(os.urandom(32).hex(), "alert", timestamp(), None, data))
+        note(f"Sent to {sender.name}")
 
 
 def _opened(profile: Profile) -> Guard:

@@ -1,6 +1,7 @@
 """`automorph halt`."""
 
 import os
+import time
 from contextlib import suppress
 
 import click
@@ -29,6 +30,7 @@ def command(reason: tuple[str, ...], run: str | None, status: bool, as_json: boo
     It covers every profile, unless you name one. Marketplace reads and refunds go on.
     """
     profile.require_known()
+    began = time.time()
     with Journal(profile.store) as journal:
         switch = Switch(journal)  # It reads no policy, so a broken one cannot prevent a halt.
         if status:
@@ -38,6 +40,12 @@ def command(reason: tuple[str, ...], run: str | None, status: bool, as_json: boo
             if run is None and not is_bare():
                 note(f"This halts only the profile {profile.name}. With no profile named, it halts them all.")
         print_halts(switch, as_json, with_others=status and is_bare())
+        if not status and (urls := os.environ.get("AUTOMORPH_NOTIFY_URL")):
+            from automorph_sdk.guard.notifications.notifier import start_notifiers
+
+            tables.declare(journal.store, lazily=True)
+            for notifier in start_notifiers(switch, urls, since=began):
+                notifier.close()
 
 
 def is_bare() -> bool:

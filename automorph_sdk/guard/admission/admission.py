@@ -1,6 +1,7 @@
 """One call's way past the guard: decide, wait for a person if need be, reserve, and journal the intent."""
 
 import time
+from collections.abc import Mapping
 from contextlib import nullcontext, suppress
 from hashlib import sha256
 from typing import Any
@@ -22,7 +23,8 @@ from automorph_sdk.guard.policy.rulebook import Rulebook
 from automorph_sdk.guard.policy.values import exact_text
 from automorph_sdk.guard.recorder import warn
 from automorph_sdk.guard.runs import outermost
-from automorph_sdk.guard.ticket import AsyncTicket, Parts, Ticket
+from automorph_sdk.guard.ticket import AsyncTicket, Parts, Ticket, is_journalled_briefly
+from automorph_sdk.journal.redaction import digest_of
 from automorph_sdk.store import Transaction
 
 _POLL_SECONDS = 0.1
@@ -134,7 +136,8 @@ class Admission:
         self._decide()
         if self._decision.effect in ("review", "block") or self._handling.key:
             return None
-        self._recorder.note("intent", self._facts(), self._context.run, self._secret_fields)
+        if not is_journalled_briefly(self._call, self._context):
+            self._recorder.note("intent", self._facts(), self._context.run, self._secret_fields)
         return self._issue()
 
     def _attempt(self) -> Ticket | None:
@@ -274,12 +277,22 @@ class Admission:
             self._queue.mark_awaited([asked.id])
         return status == "pending" and self._in_force() is self._rulebook
 
+    def _arguments(self) -> Mapping[str, Any]:
+        """The arguments as the journal holds them: a seller's work is there only by its digest."""
+        arguments = self._call.arguments
+        work = "data" if "sample_id" in arguments else "results"
+        if self._handling.is_public and work in arguments:
+            return {**arguments, work: digest_of(arguments[work])}
+        return arguments
+
     def _facts(self) -> dict[str, Any]:
         call, decision = self._call, self._decision
         facts: dict[str, Any] = {
             "call": self._id,
             "action": call.action,
-            "arguments": "[withheld]" if decision.code in ("private_key", "credential") else call.arguments,
+            "arguments": "[withheld]"
+            if decision.code in ("private_key", "credential")
+            else self._arguments(),
             "effect": decision.effect,
             "risk": decision.risk,
         }

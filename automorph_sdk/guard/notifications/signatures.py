@@ -1,10 +1,9 @@
-"""A guard's alerts and approval requests as HTTP messages, signed by RFC 9421."""
+"""A guard's notifications as HTTP messages, signed by RFC 9421."""
 
 import json
 from collections.abc import Mapping
 from datetime import timedelta
 from types import SimpleNamespace
-from typing import Any, NamedTuple
 
 from http_message_signatures import (
     HTTPMessageSignaturesException,
@@ -17,6 +16,7 @@ from http_message_signatures.algorithms import HMAC_SHA256
 from yarl import URL
 
 from automorph_sdk.errors import InvalidArgumentsError, InvalidBlobError
+from automorph_sdk.guard.notifications.messages import Notification as Notification
 from automorph_sdk.signing.blobs import MAX_AGE
 
 SHORTEST_SECRET = 32
@@ -25,16 +25,6 @@ _VERSION = 1
 _KEY_ID = "automorph"
 _TAG = "automorph-notification"
 _COVERED = ("@method", "@target-uri", "content-type", "content-digest")
-
-
-class Notification(NamedTuple):
-    """`kind` is "alert" or "approval_requested". One that is sent again has the same `id`."""
-
-    id: str
-    kind: str
-    time: str
-    run: str | None
-    data: dict[str, Any]
 
 
 class _Verifier(HTTPMessageVerifier):
@@ -103,7 +93,8 @@ def secret_bytes(secret: str) -> bytes:
     if not isinstance(secret, str) or len(secret.strip()) < SHORTEST_SECRET:
         raise InvalidArgumentsError(
             f"the secret for notifications must be text of at least {SHORTEST_SECRET} characters",
-            hint="`openssl rand -hex 32` makes one. Give the same to the sender and the receiver.",
+            hint="`openssl rand -hex 32` makes one. Give it to the receiver, and to the sender in "
+            "AUTOMORPH_NOTIFY_SECRET. A chat or pager needs none: give its Apprise URL, such as slack://.",
         )
     return secret.strip().encode(errors="surrogateescape")
 

@@ -17,13 +17,19 @@ from automorph_sdk.errors import InvalidArgumentsError, InvalidBlobError
 from automorph_sdk.guard import Guard, Policy
 from automorph_sdk.guard.notifications.signatures import sign_notification, target_uri
 from automorph_sdk.pubsub import Notification, Notifier, verify_notification
-from tests.dashboard.support import POLICY, SECRET, ask
-from tests.support.stores import store_url  # noqa: F401
+from tests.guard.helpers import ask
 from tests.support.waiting import until
 
 URL = "https://hooks.invalid/automorph?team=7"
 ALERT = Notification("id", "alert", "2027-01-01T00:00:00Z", None, {"action": "pay"})
 COVERED = ("@method", "@target-uri", "content-type", "content-digest")
+SECRET = "0123456789abcdef" * 2
+POLICY = Policy(monitor="watched", review="pay")
+
+
+@pytest.fixture
+def guard(guards, profile):
+    return guards(POLICY, profile.store)
 
 
 def signed_by_hand(body, created, covered=COVERED):
@@ -132,8 +138,8 @@ def alert(guard, run):
     guard.journal.flush()
 
 
-async def test_alerts_and_requests_are_sent_once_by_two_notifiers(store_url, receiver):  # noqa: F811
-    with Guard(Policy.from_toml(POLICY), store_url) as guard:
+async def test_alerts_and_requests_are_sent_once_by_two_notifiers(store_url, receiver):
+    with Guard(POLICY, store_url) as guard:
         alert(guard, "before any notifier")
         async with notifying(store_url, receiver.url), notifying(store_url, receiver.url):
             approval = ask(guard, to="bob", api_key="hunter2")

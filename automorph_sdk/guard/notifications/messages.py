@@ -1,0 +1,75 @@
+"""What is worth a notification, and how it reads to a person."""
+
+import json
+import re
+from typing import Any, NamedTuple
+
+from automorph_sdk.common.commands import command_line
+from automorph_sdk.guard.call import Spend
+
+#: The journal's kinds of entry that are sent, and what a notification calls them.
+KINDS = {"alert": "alert", "approval_requested": "approval_requested", "decision": "blocked", "halt": "halt"}
+#: Refusals that a person caused, or that need nobody.
+_EXPECTED = ("halted", "approval_denied", "already_ran")
+_TITLES = {
+    "budget_low": "A budget is running low",
+    "verdict_due": "A result awaits your verdict",
+    "job_stuck": "A job is stuck",
+    "stranded": "A job's money is stranded",
+    "batch_paused": "A batch has paused",
+}
+_LONGEST = 400
+_LOOKALIKES = str.maketrans("<>[]*`@#&|\\~", "‹›［］∗ʼ＠＃＆｜＼∼")
+_LINKS_AND_EMPHASIS = re.compile(r"://|(?<=\w)\.(?=[A-Za-z]{2})|\b_+|_+\b")
+_OUR_COMMAND = re.compile(r"`(automorph(?: [\w-]{1,64}){1,12})`")
+
+
+class Notification(NamedTuple):
+    """`kind` is "alert", "approval_requested", "blocked" or "halt". A repeat has the same `id`."""
+
+    id: str
+    kind: str
+    time: str
+    run: str | None
+    data: dict[str, Any]
+
+
+def is_news(kind: str, data: object) -> bool:
+    if not isinstance(data, dict):
+        return False
+    return kind != "decision" or not (data.get("code") in _EXPECTED or data.get("may_clear"))
+
+
+def plain(value: object) -> str:
+    """Return what may be another agent's text as a line in which no chat finds markup, mention or link."""
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+    text = _OUR_COMMAND.sub(r'"\1"', f"{text[:_LONGEST]}…" if len(text) > _LONGEST else text)
+    text = "".join(each if each.isprintable() else " " for each in text).translate(_LOOKALIKES)
+    return _LINKS_AND_EMPHASIS.sub(lambda found: found[0].translate(str.maketrans("/._", "／․＿")), text)
+
+
+def for_people(notification: Notification, store: str) -> tuple[str, str]:
+    """Return a title and a body."""
+    _, kind, time, run, data = notification
+    action, lines = plain(data.get("action")), [f"Why: {plain(why)}" for why in data.get("reasons") or ()]
+    if kind == "approval_requested":
+        title = f"{action} awaits approval"
+        if data.get("spend"):
+            fees = f", and up to {data['fees']:,} in fees" if data.get("fees") else ""
+            lines.insert(0, f"Amount: {plain(str(Spend(**data['spend'])))}{fees}")
+        about, arguments = (data.get("details") or {}).get("about"), data.get("arguments")
+        shown = [pair for part in (about, arguments) if isinstance(part, dict) for pair in part.items()]
+        lines += [f"Its {plain(name)}: {plain(value)}" for name, value in shown[:12]]
+        if data.get("status", "pending") != "pending":
+            lines.append(f"It is {data['status']} by now.")
+        elif approval := data.get("id"):
+            lines.append(f"To approve: {command_line('approvals', 'approve', approval, store=store)}")
+    elif kind == "halt":
+        title = f"The run {plain(data['run'])} is halted" if data.get("run") else "Everything is halted"
+        lines += [f"Why: {plain(data['reason'])}"] if data.get("reason") else []
+    elif kind == "blocked":
+        title = f"{action} was blocked"
+    else:
+        title = _TITLES.get(str(data.get("kind")), f"Alert on {action}")
+    footer = [f"Run: {plain(run)}"] if run else []
+    return f"Automorph: {title}", "\n".join([*lines, *footer, f"At {time[:19].replace('T', ' ')} UTC"])
