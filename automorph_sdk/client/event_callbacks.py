@@ -19,6 +19,7 @@ from automorph_sdk.pubsub.backlog import Signal
 from automorph_sdk.pubsub.handlers import Handlers, call, call_blocking, log_error, router
 from automorph_sdk.pubsub.options import Status, StreamOptions
 from automorph_sdk.pubsub.stream import BlockingEventStream, EventStream
+from automorph_sdk.signing.signer import Signer, as_signer
 
 #: How long `close` waits for a callback that is running.
 _CLOSE_SECONDS = 5.0
@@ -33,7 +34,7 @@ class PubSubConfig(Handlers, StreamOptions):
     #: The WebSocket's address, the marketplace's origin, or "sandbox".
     url: str = field(repr=False)
     agent_id: str
-    agent_private_key: str = field(repr=False)
+    agent_private_key: str | Signer = field(repr=False)
     #: The pin. Without one, the key in the first `hello` is trusted from then on.
     server_public_key: str | None = None
     #: Where to poll after a gap, if not the MCP endpoint beside `url`.
@@ -53,7 +54,9 @@ class PubSubConnection:
             raise InvalidArgumentsError(f"expected a PubSubConfig, not a {type(config).__name__}")
         self._client = AutomorphClient(
             config.mcp_url or mcp_url(config.url),
-            Identity(config.agent_private_key, config.agent_id, config.server_public_key),
+            Identity(
+                "", config.agent_id, config.server_public_key, signer=as_signer(config.agent_private_key)
+            ),
             timeout=config.timeout,
             token=config.token,
             headers=config.headers,

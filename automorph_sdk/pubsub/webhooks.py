@@ -25,7 +25,7 @@ from automorph_sdk.pubsub.handlers import (
 from automorph_sdk.pubsub.recent import Recent, fingerprint
 from automorph_sdk.signing.blobs import MAX_AGE
 from automorph_sdk.signing.jsontext import MAX_MESSAGE_BYTES, dump_json, parse_json
-from automorph_sdk.signing.keys import derive_shared_secret
+from automorph_sdk.signing.signer import Signer, as_signer
 
 Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]
@@ -35,7 +35,7 @@ Send = Callable[[Message], Awaitable[None]]
 @dataclass(frozen=True, kw_only=True)
 class WebhookConfig(Handlers):
     agent_id: str
-    agent_private_key: str = field(repr=False)
+    agent_private_key: str | Signer = field(repr=False)
     #: The key pinned at registration. A webhook has no `hello` to learn it from.
     server_public_key: str
     on_error: ErrorHandler | None = None
@@ -52,7 +52,7 @@ class _Deliveries:
 
     def __init__(self, config: WebhookConfig) -> None:
         self._config = config
-        self._secret = derive_shared_secret(config.agent_private_key, config.server_public_key)
+        self._secret = as_signer(config.agent_private_key).shared_secret(config.server_public_key)
         self._lock = Lock()
         self._handled, self._failed = Recent(), Recent()
         self._running: dict[int, Future[int]] = {}

@@ -65,6 +65,11 @@ class LocalSigner:
         return ecies_decrypt(ciphertext, self._key.to_hex())
 
 
+def as_signer(key: str | Signer) -> Signer:
+    """Return `key` if it is a signer, or else the local signer of that private key."""
+    return key if isinstance(key, Signer) else LocalSigner(key)
+
+
 def sign_text(signer: Signer, message: str) -> str:
     """Return what `sign_message` would, made by a signer. `verify_message` checks it."""
     return compact_signature(signer.sign_ecdsa(sha256(message.encode(errors="replace")).digest()))
