@@ -84,7 +84,6 @@ async def test_a_frozen_server_fails_every_kind_of_use_within_its_limit():
         assert names(store) == ["after", "before"]
 
 
-@pytest.mark.timeout(25)  # under the store's own limits, so that only the caller's can end the wait
 async def test_a_write_with_a_timeout_fails_on_a_frozen_server_and_is_not_sent(automorph_sandbox):
     server = postgres_server()
     guard = Guard(store=server.new_store_url())
@@ -95,8 +94,10 @@ async def test_a_write_with_a_timeout_fails_on_a_frozen_server_and_is_not_sent(a
             "type": "auction",
             "max_budget": {"amount": 900, "chain": "bitcoin"},
         }
-        with frozen(server), pytest.raises(StoreError):
-            await client.call_tool("create_request", request, timeout=0.5)
+        with frozen(server):
+            call = asyncio.ensure_future(client.call_tool("create_request", request, timeout=0.5))
+            await asyncio.wait([call], timeout=25)  # under the store's own limits
+            assert isinstance(call.exception(), StoreError)
         assert (await client.search_requests()).requests == []
 
 

@@ -1,0 +1,152 @@
+"""A home that the released commit left behind opens whole, and its jobs finish."""
+
+import asyncio
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from automorph_sdk import HaltedError
+from automorph_sdk.client import AutomorphClient
+from automorph_sdk.guard import ApprovalPendingError
+from automorph_sdk.guard.delegation import KEY_FILE, Tokens
+from automorph_sdk.jobs import Job, JobStore, Seller, hire
+from automorph_sdk.journal import verify_export, verify_runproof
+from automorph_sdk.sandbox import Sandbox
+from tests.support.stores import postgres_server
+from tests.support.waiting import wait_until
+
+PRICE, FEE = 2000, 1000
+UNPAID = ("draft", "bidding", "chosen")
+OPEN = (*UNPAID, "unsure", "paid", "working", "delivered")
+
+
+def cli(*words, profile="buyer"):
+    command = [sys.executable, "-m", "automorph_sdk", "--profile", profile, *map(str, words)]
+    run = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL)
+    assert run.returncode == 0, run.stderr
+    return run.stdout
+
+
+def run_released(released, *arguments):
+    environment = os.environ | {"PYTHONPATH": str(released)}
+    run = subprocess.run([sys.executable, "-P", *arguments], env=environment, capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr
+    return run.stdout
+
+
+@pytest.mark.parametrize("database", ["sqlite", "postgres"])
+async def test_everything_opens_and_every_job_finishes_with_nothing_paid_twice(
+    released, home, database, monkeypatch
+):
+    if database == "postgres":
+        monkeypatch.setenv("AUTOMORPH_STORE", postgres_server().new_store_url())
+    made = json.loads(run_released(released, Path(__file__).with_name("make_home.py")))
+    assert Path(made["package"]).is_relative_to(released)
+    with Sandbox(home / "sandbox") as sandbox:
+        assert sandbox.balance(made["buyer"]) == made["balance"]
+        async with (
+            AutomorphClient.from_profile("buyer") as buyer,
+            AutomorphClient.from_profile("seller") as agent,
+        ):
+            check_the_guard(buyer.guard, home, made)
+            await finish_the_jobs(buyer, agent, sandbox, made)
+            check_the_journal(buyer.guard.journal, home, made)
+        await asyncio.to_thread(check_the_commands, home, sandbox, made)
+
+
+def check_the_guard(guard, home, made):
+    assert guard.budgets.status()[0].spent_total == made["spent"]
+    assert [approval.id for approval in guard.approvals.pending()] == [made["pending"]]
+    send_email = guard.action("send_email")(lambda to: to)
+    with guard.acting(wait=False):
+        assert send_email("bob") == "bob"
+        with pytest.raises(ApprovalPendingError):
+            send_email("bob")
+        guard.approvals.approve(made["pending"])
+        assert send_email("ann") == "ann"
+    with pytest.raises(HaltedError), guard.run("nightly"):
+        guard.action("anything")(lambda: None)()
+    grant = Tokens(guard, home / "profiles/buyer" / KEY_FILE).verify(made["token"])
+    assert [budget.total for budget in grant.budgets] == [7000]
+
+
+async def finish_the_jobs(buyer, agent, sandbox, made):
+    jobs = {
+        record.task: await Job.load(buyer, record.id)
+        for record in JobStore(buyer.guard.store).list(role="buyer")
+    }
+    states = [*OPEN, "refund_due", "released", "refunded", "cancelled"]
+    assert {task: job.state for task, job in jobs.items()} == {"failed": "refund_due"} | {
+        s: s for s in states
+    }
+    assert (jobs["released"].result, jobs["delivered"].result) == ("RELEASED", "DELIVERED")
+    seller = Seller(agent)
+    seller.skill("writing", price=PRICE, untagged=False)(lambda task: task.text.upper())
+    async with seller:
+        again = await hire(buyer, "released", budget=5000, window=0, grace=0, skill="writing", key="once")
+        assert again.id == jobs["released"].id
+        await jobs["unsure"].resolve(made["unsure_txid"])
+        await asyncio.gather(*(jobs[task].run(check=task.upper().__eq__) for task in OPEN))
+        assert {task: jobs[task].state for task in OPEN} == dict.fromkeys(OPEN, "released")
+        assert sandbox.balance(made["buyer"]) == made["balance"] - len(UNPAID) * (PRICE + FEE)
+
+        def earned():
+            return {
+                sale.task
+                for sale in JobStore(agent.guard.store).list(role="seller")
+                if sale.state == "earned"
+            }
+
+        await asyncio.to_thread(wait_until, lambda: earned() == {*OPEN, "released"})
+    sandbox.advance(144)
+    for task in ("refund_due", "failed"):
+        await jobs[task].refund()
+        assert jobs[task].state == "refunded"
+    assert await Job.unfinished(buyer) == []
+
+
+def check_the_journal(journal, home, made):
+    key = made["journal_key"]
+    assert verify_export(home / "journal.jsonl", key)
+    assert verify_runproof(home / "proof.json", key)
+    journal.export(home / "today.jsonl")
+    assert verify_export(home / "today.jsonl", key, checkpoint=home / "journal.jsonl")
+    old = json.loads((home / "proof.json").read_text())
+    assert journal.export_run(old["header"]["run_id"])["trace"][: len(old["trace"])] == old["trace"]
+
+
+def check_the_commands(home, sandbox, made):
+    address = json.loads(cli("call", "get_wallets", "--json"))["wallets"][0]["address"]
+    before = sandbox.balance(made["buyer"])
+    sandbox.broadcast(cli("refund", made["request"], "--to", address).strip())
+    assert 7000 < sandbox.balance(made["buyer"]) - before < 8000
+    cli("keys", "restore", home / "backup.json", profile="restored")
+    assert made["buyer"] in cli("whoami", profile="restored")
+    cli("policy", "check", "get_about", profile="other")
+
+
+def test_the_demo_finishes_a_job_on_a_home_that_the_released_demo_left(released):
+    demo = [
+        "hire",
+        "--budget",
+        "50000",
+        "--yes",
+        "--server",
+        "sandbox",
+        "--profile",
+        "demo",
+        "--json",
+        "--",
+        "Owls.",
+    ]
+    first = json.loads(run_released(released, "-m", "automorph_sdk", *demo))
+    # First with the released sandbox still running in the background, and then with today's on its state.
+    later = [json.loads(cli(*demo, profile="demo"))]
+    cli("sandbox", "stop", profile="demo")
+    later.append(json.loads(cli(*demo, profile="demo")))
+    listed = json.loads(cli("jobs", "--json", profile="demo"))
+    assert {job["id"]: job["state"] for job in listed} == {job["id"]: "released" for job in (first, *later)}
