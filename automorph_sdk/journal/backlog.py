@@ -32,13 +32,16 @@ class Backlog:
         self._taker: Transaction | None = None
         self._taken = 0
 
-    def add(self, draft: Draft, flush: Callable[[], None], finish: Callable[[], None]) -> None:
-        """`flush` commits the drafts. `finish` puts them on disk, in the store or elsewhere."""
+    def add(self, draft: Draft) -> None:
         with self._lock:
             if self._size > MAX_BYTES:
                 raise StoreError(f"{len(self.drafts)} journal entries are still waiting for the store")
             self.drafts.append(draft)
             self._size += len(draft.body)
+
+    def write_soon(self, flush: Callable[[], None], finish: Callable[[], None]) -> None:
+        """`flush` commits the drafts. `finish` puts them on disk, in the store or elsewhere."""
+        with self._lock:
             if self._flushing:
                 return
             if not _is_exiting():
@@ -50,26 +53,32 @@ class Backlog:
                 return
         finish()
 
-    def move(self, save: Callable[[list[Draft]], None]) -> None:
-        """Hand every draft to `save`, and forget them. No transaction may be holding them."""
+    def move(self, save: Callable[[list[Draft]], None], *, taken_too: bool) -> int:
+        """Hand drafts to `save` and forget them. Those that a transaction has taken may yet be committed."""
         with self._lock:
-            save(self.drafts)
-            self.drafts, self._size = [], 0
+            kept = 0 if taken_too or self._taker is None else self._taken
+            if moved := self.drafts[kept:]:
+                save(moved)
+                del self.drafts[kept:]
+                self._size -= sum(len(draft.body) for draft in moved)
+            self._taken = kept
+            return len(moved)
 
     def take(self, tx: Transaction) -> list[Draft]:
         """Return the drafts that `tx` has not had yet. They stay here if it rolls back."""
         if not self.drafts:
             return []
-        if self._taker is not tx:
-            self._taker, self._taken = tx, 0
-            tx.on_commit.insert(0, self._remove_taken)
-        drafts = self.drafts[self._taken :]
-        self._taken += len(drafts)
+        with self._lock:
+            if self._taker is not tx:
+                self._taker, self._taken = tx, 0
+                tx.on_commit.insert(0, self._remove_taken)
+            drafts = self.drafts[self._taken :]
+            self._taken += len(drafts)
         return drafts
 
     def _remove_taken(self) -> None:
-        count, self._taker = self._taken, None
         with self._lock:
+            count, self._taker = self._taken, None
             self._size -= sum(len(draft.body) for draft in self.drafts[:count])
             del self.drafts[:count]
 

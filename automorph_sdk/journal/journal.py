@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from datetime import datetime
 from hashlib import sha256
 from pathlib import Path
@@ -34,7 +34,9 @@ from automorph_sdk.journal.search import Found, search
 from automorph_sdk.journal.statements import Checkpoint, sign_rotation
 from automorph_sdk.journal.verify import Verification
 from automorph_sdk.store import Store, Transaction, time_limit
+from automorph_sdk.store.time_limits import seconds_left
 
+_HANDOVER_SECONDS = 0.5
 Target = str | os.PathLike[str] | BinaryIO
 _OUR_OUTPUT = (
     rb'\{"position":\d+,"prev":"|\{"kind":"\w+","format":"automorph-journal/|\{"schema_version":"runproof/'
@@ -81,7 +83,8 @@ class Journal:
 
     def defer(self, kind: str, data: object, run: str | None = None, redact: Iterable[str] = ()) -> None:
         """Write an entry in the background, ahead of any that this object is given later."""
-        self._backlog.add(self._draft(kind, data, run, redact), self.flush, self._finish)
+        self._backlog.add(self._draft(kind, data, run, redact))
+        self._backlog.write_soon(self.flush, self._finish)
 
     def append_eventually(
         self, kind: str, data: object, run: str | None = None, redact: Iterable[str] = ()
@@ -90,12 +93,13 @@ class Journal:
 
         If the store does not take it soon, it waits in a file for the next writer on this host.
         """
-        self.defer(kind, data, run, redact)
         try:
-            with time_limit(3 * WAIT_SECONDS):
-                self._finish()
+            self._backlog.add(self._draft(kind, data, run, redact))
+            self._finish()
         except StoreError as error:
             report("an entry of kind %s is kept only in memory for now: %s", kind, error)
+            with suppress(StoreError):
+                self._backlog.write_soon(self.flush, self._finish)
 
     def notarize(self, statement: object, run: str | None = None) -> Receipt:
         """Put a statement on record, durably."""
@@ -124,12 +128,15 @@ class Journal:
     def _finish(self) -> None:
         """Put all that we were given on disk: in the store or, failing that, in the spool."""
         try:
-            with time_limit(WAIT_SECONDS):
+            with time_limit(min(WAIT_SECONDS, seconds_left(WAIT_SECONDS))):
                 self.flush(durable=True)
         except StoreError as error:
-            with self.store.write_lock():
-                if count := len(self._backlog.drafts):
-                    self._backlog.move(self._chain.spool.save)
+            with ExitStack() as held:
+                is_only_writer = False
+                with suppress(StoreError), time_limit(_HANDOVER_SECONDS):
+                    held.enter_context(self.store.write_lock())
+                    is_only_writer = True
+                if count := self._backlog.move(self._chain.spool.save, taken_too=is_only_writer):
                     report("%d journal entries wait in a file until the store is back: %s", count, error)
 
     def close(self) -> None:

@@ -146,7 +146,7 @@ def _has_odd_number(lines: list[bytes]) -> bool:
 
 def _type_by_content(entry: dict[str, Any]) -> str:
     data = entry["data"] if isinstance(entry["data"], dict) else {}
-    if entry["kind"] == "outcome":
+    if entry["kind"] in ("outcome", "call"):
         return "tool_call_failed" if data.get("error") else "tool_call_completed"
     if entry["kind"] == "decision":
         return _TYPE_OF_EFFECT.get(str(data.get("effect")), "decision_made")

@@ -35,6 +35,7 @@ _STRICT = (
     | orjson.OPT_PASSTHROUGH_DATETIME
     | orjson.OPT_PASSTHROUGH_SUBCLASS
 )
+_LONG = 20_000
 _CONTAINERS = frozenset({dict, list})
 _PLAIN_TYPES = _CONTAINERS | WRITTEN_ALIKE | {float}
 
@@ -58,11 +59,7 @@ def parse_json(text: str | bytes | bytearray) -> Any:
     if len(text) > MAX_MESSAGE_BYTES:
         raise too_large()
     try:
-        try:
-            value = decode(text)
-        except ValueError:
-            # JavaScript writes half a surrogate pair as an escape, which only the standard parser reads.
-            value = json.loads(text, parse_constant=_finite_float, parse_float=_finite_float)
+        value = _parse(text)
     except RecursionError:
         raise _too_deep() from None
     except ValueError as error:
@@ -70,6 +67,20 @@ def parse_json(text: str | bytes | bytearray) -> Any:
     if len(text) > 2 * MAX_DEPTH:
         _check_shape(value, may_be_wide=len(text) > 2 * MAX_VALUES)
     return value
+
+
+def _parse(text: str | bytes | bytearray) -> Any:
+    # msgspec would turn long prose into UTF-8 and back, which takes longer than parsing it.
+    is_prose = (
+        len(text) > _LONG and isinstance(text, str) and not text.isascii() and text.count('":', 0, _LONG) < 50
+    )
+    if not is_prose:
+        try:
+            return decode(text)
+        except ValueError:
+            pass
+    # JavaScript writes half a surrogate pair as an escape, which only the standard parser reads.
+    return json.loads(text, parse_constant=_finite_float, parse_float=_finite_float)
 
 
 def _check_shape(value: object, *, may_be_wide: bool) -> None:

@@ -25,7 +25,7 @@ POLICY = 'allow = ["*"]\nreview = ["send_email"]\n\n[[budget]]\nunit = "bitcoin"
 
 
 def cli(*words):
-    command = [sys.executable, "-m", "automorph_sdk", "--profile", "buyer", *map(str, words)]
+    command = [sys.executable, "-P", "-m", "automorph_sdk", "--profile", "buyer", *map(str, words)]
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout.strip()
 
 
