@@ -38,8 +38,8 @@ def sandbox_directory() -> Path:
     return home_directory().absolute() / "sandbox"
 
 
-def sandbox_url() -> str:
-    """Return the MCP address of this home's sandbox, starting it in the background if none runs."""
+def sandbox_url(*options: str) -> str:
+    """Return the MCP address of this home's sandbox. If none runs, start one with the command's `options`."""
     directory = sandbox_directory()
     if url := running_sandbox(directory):
         return url
@@ -48,7 +48,7 @@ def sandbox_url() -> str:
     try:
         make_private_folder(directory)
         with FileLock(directory / "launch.lock", timeout=2 * _START_SECONDS, mode=0o600):
-            return running_sandbox(directory) or _start(directory)
+            return running_sandbox(directory) or _start(directory, options)
     except OSError as error:
         raise _failed(directory, str(error)) from error
 
@@ -83,12 +83,13 @@ def running_sandbox(directory: Path) -> str | None:
     )
 
 
-def _start(directory: Path) -> str:
+def _start(directory: Path, options: tuple[str, ...]) -> str:
     log = directory / "server.log"
+    words = ["sandbox", "--idle-minutes", str(_IDLE_MINUTES), *options]
     with open(log, "wb", opener=private) as output:
         process = subprocess.Popen(
             # -P keeps the working folder off the module path.
-            [sys.executable, "-P", "-m", "automorph_sdk", "sandbox", "--idle-minutes", str(_IDLE_MINUTES)],
+            [sys.executable, "-P", "-m", "automorph_sdk", *words],
             cwd=directory.anchor,
             env=child_environment("AUTOMORPH_SAMPLE_SELLERS") | {"AUTOMORPH_HOME": str(directory.parent)},
             stdin=subprocess.DEVNULL,

@@ -20,6 +20,7 @@ class Sandbox(SandboxControls):
 
     With a `directory` it keeps its state and its port there, and can be entered again. `switches` make it
     read the contract in other ways, and `time_scale` multiplies their outages, delays and rate windows.
+    With `node`, the Esplora or Electrum URL of a test chain, it uses that chain and has no play money.
     """
 
     def __init__(
@@ -30,6 +31,7 @@ class Sandbox(SandboxControls):
         registration_fee: int = 0,
         switches: SwitchesLike = (),
         time_scale: float = 1,
+        node: str | None = None,
     ) -> None:
         super().__init__("")
         folder = Path(directory).expanduser() if directory else None
@@ -39,6 +41,7 @@ class Sandbox(SandboxControls):
             registration_fee,
             switches=Switches().changed(switches),
             time_scale=checked_time_scale(time_scale),
+            node=node,
         )
 
     @property

@@ -17,6 +17,7 @@ from yarl import URL
 
 from automorph_sdk.common.network import is_loopback
 from automorph_sdk.errors import ToolError
+from automorph_sdk.sandbox.chain.connection import connect_node
 from automorph_sdk.sandbox.chain.ledger import Ledger
 from automorph_sdk.sandbox.database import Database
 from automorph_sdk.sandbox.records import Escrow, Record, Request
@@ -57,6 +58,15 @@ class Market:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.db = Database(settings.directory)
+        try:
+            self.node = connect_node(self.db, settings.node)
+        except BaseException:
+            self.db.close()
+            raise
+        #: On a test chain, in sat/vB.
+        self.payout_fee_rate = 1.0
+        #: While this is set, registration is free.
+        self.fee_waived = False
         self.chain = Ledger(self.db)
         self._private_key = self.db.world.private_key
         self.public_key = public_key_of(self._private_key)
@@ -85,6 +95,8 @@ class Market:
 
     @property
     def registration_fee(self) -> int:
+        if self.fee_waived:
+            return 0
         if self.switches.rising_fee:
             return (self.settings.registration_fee or _USUAL_REGISTRATION_FEE) + self.fee_rises
         return self.settings.registration_fee
@@ -132,6 +144,9 @@ class Market:
     def wallet_of(self, agent_id: str, chain: str) -> str:
         """Return the address that belongs to an agent's key."""
         return self.chain.address_of(self.contact(agent_id).public_key, chain)
+
+    def require_chain(self, chain: str) -> None:
+        require(chain == "bitcoin" or not self.node, f"a sandbox on a node has only bitcoin, not {chain}")
 
     def require_seen(self, *txids: str) -> None:
         """Refuse payments that, by the switches, the marketplace has not found or seen confirmed yet."""

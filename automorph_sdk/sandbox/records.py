@@ -6,6 +6,7 @@ from uuid import uuid4
 from msgspec import Struct, field
 
 from automorph_sdk.common.times import timestamp
+from automorph_sdk.sandbox.settings import PLAY_NETWORK
 
 FIRST_HEIGHT = 101
 
@@ -27,6 +28,9 @@ class World(Record, kw_only=True):
     broadcasts_held: bool = False
     #: In sat/vB. A refund that pays less is not mined.
     least_fee_rate: float = 0
+    #: The address of the test chain's server. None means play money.
+    node: str | None = None
+    network: str = PLAY_NETWORK
 
 
 class Offer(Struct, kw_only=True, rename="camel"):
@@ -171,6 +175,8 @@ class Escrow(Record, kw_only=True):
     status: str
     #: What the payout withheld.
     fees: int = 0
+    #: On a test chain, the signed payout, until the chain has settled the escrow.
+    payout: str | None = None
 
 
 class Account(Record, kw_only=True):

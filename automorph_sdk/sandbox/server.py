@@ -57,7 +57,9 @@ async def serve(
             private_url = await stack.enter_async_context(
                 _listening(Site(service, stop, public=False), bind(0))
             )
+            service.market.fee_waived = bool(service.market.node)  # a companion has no coins there
             await stack.enter_async_context(companion(private_url))
+            service.market.fee_waived = False
         if directory:
             stack.enter_context(_announced(directory, url, service))
         on_ready(url)
@@ -122,8 +124,9 @@ async def _listening(site: Site, listener: socket.socket) -> AsyncIterator[str]:
 @contextmanager
 def _announced(directory: Path, url: str, service: Service) -> Iterator[None]:
     (directory / "port").write_text(url.rpartition(":")[2].partition("/")[0])
+    facts = {"url": url, "pid": os.getpid(), "on_node": bool(service.market.node)}
     with replacing(directory / ANNOUNCEMENT) as file:
-        file.write(json.dumps({"version": ANNOUNCEMENT_VERSION, "url": url, "pid": os.getpid()}).encode())
+        file.write(json.dumps({"version": ANNOUNCEMENT_VERSION, **facts}).encode())
     try:
         yield
     finally:

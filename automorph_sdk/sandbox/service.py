@@ -1,5 +1,6 @@
 """The marketplace as an MCP server, whichever transport carries it."""
 
+import asyncio
 from functools import cache
 from typing import Any
 
@@ -9,6 +10,8 @@ from msgspec.json import encode
 from automorph_sdk.errors import AutomorphError
 from automorph_sdk.sandbox.actions import Action
 from automorph_sdk.sandbox.calls import run_tool
+from automorph_sdk.sandbox.chain.actions import PlayAction
+from automorph_sdk.sandbox.chain.rehearsal import Rehearsal
 from automorph_sdk.sandbox.delivery import Courier
 from automorph_sdk.sandbox.market import Market, Outbox, require
 from automorph_sdk.sandbox.settings import Settings
@@ -28,6 +31,8 @@ class Service:
         self.market = Market(settings)
         self.courier = Courier()
         self.market.connected = self.courier.subscribers
+        self._rehearsal = Rehearsal(self.market, self.market.node) if self.market.node else None
+        self._watcher = asyncio.create_task(self._rehearsal.watch()) if self._rehearsal else None
         self._before_outage = {"create_request", "fund_request"}
         self.mcp = tool_server(
             NAME,
@@ -36,14 +41,21 @@ class Service:
         )
 
     async def close(self) -> None:
+        if self._watcher:
+            self._watcher.cancel()
+            await asyncio.wait([self._watcher])
         await self.courier.close()
         self.market.close()
 
     async def call(self, name: str, arguments: JsonObject) -> JsonObject:
         tool = find_tool(name)
+        if self._rehearsal:
+            await self._rehearsal.before(tool.name, arguments)
         with self.market.transaction() as outbox:
             answer = run_tool(self.market, tool, arguments)
         self._send(outbox)
+        if self._rehearsal:
+            await self._rehearsal.after(tool.name, arguments)
         if self.market.switches.outage and name in self._before_outage:
             self._before_outage.remove(name)
             self.market.traffic.interrupt(self.market.switches.outage * self.market.time_scale)
@@ -53,6 +65,10 @@ class Service:
         return answer
 
     def act(self, action: Action) -> Any:
+        require(
+            not (self.market.node and isinstance(action, PlayAction)),
+            f"this sandbox is on a real {self.market.chain.network} node, and has no play money",
+        )
         with self.market.transaction() as outbox:
             outcome = action.run(self.market)
         self._send(outbox)

@@ -41,3 +41,5 @@ class Settings:
     switches: Switches = field(default_factory=Switches)
     #: Multiplies the switches' outages, delays and rate windows.
     time_scale: float = 1
+    #: An Esplora or Electrum server of a test chain. None keeps the folder's, or else uses play money.
+    node: str | None = None

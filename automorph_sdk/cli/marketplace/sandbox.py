@@ -33,6 +33,9 @@ _switch_option = click.option(
 _time_scale_option = click.option(
     "--time-scale", type=float, help="Multiplies the switches' outages, delays and rate windows. [default: 1]"
 )
+_node_option = click.option(
+    "--node", metavar="URL", help="Use the test chain of this Esplora or Electrum server, not play money."
+)
 _amount_argument = click.argument("amount", type=Amount(1))
 
 
@@ -41,7 +44,7 @@ def _show(as_json: bool, **data: object) -> None:
 
 
 def _own_key(profile: Profile) -> str:
-    return profile.load().identity.public_key
+    return profile.describe().public_key
 
 
 @click.group(invoke_without_command=True)
@@ -54,6 +57,7 @@ def _own_key(profile: Profile) -> str:
     envvar="AUTOMORPH_SAMPLE_SELLERS",
     help="Run the sample sellers. [env: AUTOMORPH_SAMPLE_SELLERS; default: yes]",
 )
+@_node_option
 @_switch_option
 @_time_scale_option
 @click.pass_context
@@ -63,21 +67,22 @@ def command(
     registration_fee: int,
     idle_minutes: float | None,
     sellers: bool,
+    node: str | None,
     switches: tuple[str, ...],
     time_scale: float | None,
 ) -> None:
     """Run this home's marketplace in the foreground, or control it.
 
-    The money is play money. A holder of it is named by an agent's id, a public key or an address.
+    Without --node the money is play money. Its holder is an agent's id, a public key or an address.
     """
     if not context.invoked_subcommand:
         idle_seconds = None if idle_minutes is None else idle_minutes * 60
         scale = checked_time_scale(1 if time_scale is None else time_scale)
         chosen = Switches().changed(switches)
-        _run(Settings(sandbox_directory(), port, registration_fee, idle_seconds, chosen, scale), sellers)
-    elif (
-        port is not None or registration_fee or idle_minutes is not None or switches or time_scale is not None
-    ):
+        _run(
+            Settings(sandbox_directory(), port, registration_fee, idle_seconds, chosen, scale, node), sellers
+        )
+    elif registration_fee or switches or {port, idle_minutes, time_scale, node} != {None}:
         raise click.UsageError("these options are for running the sandbox in the foreground, with no command")
 
 
@@ -102,14 +107,22 @@ def _run(settings: Settings, sellers: bool) -> None:
 
 
 @command.command()
+@_node_option
 @_switch_option
 @_time_scale_option
 @json_option
-def start(switches: tuple[str, ...], time_scale: float | None, as_json: bool) -> None:
+def start(node: str | None, switches: tuple[str, ...], time_scale: float | None, as_json: bool) -> None:
     """Start it in the background, unless it runs already."""
     chosen = read_switches(switches)
-    url = sandbox_url()
-    SandboxControls(url).switch(chosen, time_scale=time_scale)
+    controls = SandboxControls(url := sandbox_url() if node is None else sandbox_url(f"--node={node}"))
+    if node is not None and controls.status().get("node") != node.strip():
+        raise ConnectionFailedError(
+            "the sandbox is already running, and not on that node",
+            code="sandbox_running",
+            hint="End it first with `automorph sandbox stop`.",
+        )
+    if chosen or time_scale is not None:
+        controls.switch(chosen, time_scale=time_scale)
     _show(as_json, url=url)
 
 

@@ -7,7 +7,7 @@ from automorph_sdk.errors import ToolError
 from automorph_sdk.sandbox.chain.addresses import address_of, normal_address
 from automorph_sdk.sandbox.database import Database
 from automorph_sdk.sandbox.records import Account, Output, Transaction, Unconfirmed
-from automorph_sdk.sandbox.settings import CHAINS, PLAY_NETWORK, WELCOME_MONEY
+from automorph_sdk.sandbox.settings import CHAINS, WELCOME_MONEY
 from automorph_sdk.signing.jsontext import JsonObject
 
 MINERS = "miners"
@@ -20,7 +20,7 @@ def new_txid() -> str:
 class Ledger:
     def __init__(self, db: Database) -> None:
         self._db = db
-        self.network = PLAY_NETWORK
+        self.network = db.world.network
 
     def address_of(self, public_key: str, chain: str) -> str:
         return address_of(public_key, chain, self.network)

@@ -10,6 +10,7 @@ from automorph_sdk.sandbox.tools import (
     balances,
     bids,
     escrows,
+    payouts,
     ratings,
     registration,
     requests,
@@ -19,7 +20,7 @@ from automorph_sdk.tools.schema import TOOLS
 
 HANDLERS: dict[str, Callable[..., Any]] = {
     name: handler
-    for module in (about, agents, balances, bids, escrows, ratings, registration, requests, work)
+    for module in (about, agents, balances, bids, escrows, payouts, ratings, registration, requests, work)
     for name, handler in vars(module).items()
     if name in TOOLS
 }

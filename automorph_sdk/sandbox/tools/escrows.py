@@ -1,16 +1,16 @@
-"""Funding, releasing and refunding. On Bitcoin an escrow is a Taproot output; elsewhere, a ledger entry."""
+"""Funding and refunding. On Bitcoin an escrow is a Taproot output; elsewhere, a ledger entry."""
 
 from hashlib import sha256
 
 from automorph_sdk.ptlc import taproot
 from automorph_sdk.ptlc.address import script_to_address
 from automorph_sdk.sandbox import settings
-from automorph_sdk.sandbox.chain.addresses import made_up_address, segwit_address
-from automorph_sdk.sandbox.chain.ledger import MINERS, new_txid
+from automorph_sdk.sandbox.chain.addresses import made_up_address
+from automorph_sdk.sandbox.chain.ledger import new_txid
+from automorph_sdk.sandbox.chain.payouts import PayoutLeaf
 from automorph_sdk.sandbox.market import Market, require
 from automorph_sdk.sandbox.records import Bid, Escrow, Output, Request
 from automorph_sdk.signing.jsontext import JsonObject
-from automorph_sdk.signing.keys import verify_message
 
 
 def platform_fee(amount: int) -> int:
@@ -49,8 +49,16 @@ def _taproot(market: Market, request: Request) -> tuple[bytes, taproot.TaprootOu
     leaf = taproot.refund_leaf(request.refund_locktime or 0, buyer)
     # A tweak of the unspendable key is unspendable too, and gives each request an address of its own.
     script, _ = taproot.tweaked_output(taproot.UNSPENDABLE_KEY, sha256(request.id.encode()).digest())
-    payout_leaf = taproot.key_leaf(taproot.x_only(market.public_key))
-    return leaf, taproot.two_leaf_output(payout_leaf, leaf, internal_key=script[2:])
+    return leaf, taproot.two_leaf_output(_server_leaf(market), leaf, internal_key=script[2:])
+
+
+def _server_leaf(market: Market) -> bytes:
+    return taproot.key_leaf(taproot.x_only(market.public_key))
+
+
+def payout_leaf(market: Market, request: Request) -> PayoutLeaf:
+    _, output = _taproot(market, request)
+    return PayoutLeaf(output.script, _server_leaf(market), output.control_blocks[0])
 
 
 def _accepted_bid(market: Market, request: Request) -> Bid:
@@ -59,7 +67,7 @@ def _accepted_bid(market: Market, request: Request) -> Bid:
     return bids[0]
 
 
-def _escrow(market: Market, request: Request, *statuses: str) -> Escrow:
+def funded_escrow(market: Market, request: Request, *statuses: str) -> Escrow:
     escrows = market.db.escrows.where(id=request.id)
     require(escrows, "escrow not found: the request has not been funded")
     status = escrows[0].status
@@ -67,7 +75,7 @@ def _escrow(market: Market, request: Request, *statuses: str) -> Escrow:
     return escrows[0]
 
 
-def _set_status(market: Market, escrow: Escrow, status: str) -> JsonObject:
+def set_escrow_status(market: Market, escrow: Escrow, status: str) -> JsonObject:
     escrow.status = status
     market.db.escrows.save(escrow)
     if status == "locked":
@@ -102,7 +110,7 @@ def fund_request(
     )
     if request.type == "direct":
         market.notify(bid.bidder_agent, "bid-status", requestId=request_id, bidId=bid.id, status=bid.status)
-    answer = _set_status(market, escrow, "funded" if _needs_accepting(market, request) else "locked")
+    answer = set_escrow_status(market, escrow, "funded" if _needs_accepting(market, request) else "locked")
     return {**_describe(request, escrow), **answer, "bid_amount": bid.amount, "bid_fee": bid_fee}
 
 
@@ -124,7 +132,7 @@ def _describe(request: Request, escrow: Escrow) -> JsonObject:
 
 def get_escrow_info(market: Market, request_id: str) -> JsonObject:
     request = market.db.requests[request_id]
-    info = _describe(request, _escrow(market, request))
+    info = _describe(request, funded_escrow(market, request))
     if request.chain != "bitcoin":
         stated = request.stated_refund_time or request.refund_locktime
         return {**info, "refund_locktime": stated, "onchain_refund_time": _refund_time(request)}
@@ -146,10 +154,11 @@ def accept_job(market: Market, agent: str, request_id: str) -> JsonObject:
         return {"status": "accepted"}
     if not market.db.bids.count(request_id=request_id) and not market.db.escrows.count(id=request_id):
         _charge_buyer(market, request, agent)
-    return _set_status(market, _escrow(market, request, "funded"), "locked")
+    return set_escrow_status(market, funded_escrow(market, request, "funded"), "locked")
 
 
 def _charge_buyer(market: Market, request: Request, provider: str) -> None:
+    require(not market.node, "a sandbox on a node cannot charge the buyer")
     buyer, chain, price = request.requestor_agent, request.chain, request.max_budget
     output = Output(request.escrow_address or "", price)
     sender = market.wallet_of(buyer, chain)
@@ -171,65 +180,11 @@ def _charge_buyer(market: Market, request: Request, provider: str) -> None:
     )
 
 
-def release_escrow(market: Market, agent: str, request_id: str) -> JsonObject:
-    request = market.own_request(request_id, agent)
-    escrow = _payable(market, request, "locked")
-    if market.db.world.payouts_fail:
-        return _set_status(market, escrow, "approved")
-    address = market.wallet_of(escrow.provider, request.chain)
-    if market.switches.segwit_payouts and request.chain == "bitcoin":
-        address = segwit_address(market.contact(escrow.provider).public_key, market.chain.network)
-    return _pay_out(market, request, escrow, address)
-
-
-def claim_payment(
-    market: Market, agent: str, request_id: str, claim_to_address: str, signature: str = ""
-) -> JsonObject:
-    request = market.won_request(request_id, agent)
-    signed = verify_message(market.contact(agent).public_key, f"{agent}|{claim_to_address}", signature)
-    require(signed, "signature is not this agent's over its id and claim_to_address")
-    escrow = _payable(market, request, "approved")
-    return _pay_out(market, request, escrow, market.chain.normal_address(claim_to_address, request.chain))
-
-
-def _payable(market: Market, request: Request, status: str) -> Escrow:
-    escrow = _escrow(market, request, status)
-    require(market.db.results.count(request_id=request.id, status="complete"), "no result is complete")
-    return escrow
-
-
-def _pay_out(market: Market, request: Request, escrow: Escrow, address: str) -> JsonObject:
-    chain, platform = request.chain, platform_fee(escrow.bid_amount)
-    miner = min(settings.BITCOIN_MINER_FEE, escrow.bid_amount - platform) if chain == "bitcoin" else 0
-    escrow.fees = platform + miner
-    outputs = [
-        Output(address, escrow.bid_amount - escrow.fees),
-        Output(market.fee_addresses[chain], platform),
-    ]
-    if surplus := escrow.amount - escrow.bid_amount:
-        keeper = (
-            market.fee_addresses[chain]
-            if market.switches.surplus_kept
-            else market.wallet_of(escrow.buyer, chain)
-        )
-        outputs.append(Output(keeper, surplus))
-    market.chain.spend(escrow.funding_txid, escrow.funding_vout, txid := new_txid())
-    market.chain.adjust(chain, MINERS, miner)
-    return {
-        **_set_status(market, escrow, "released"),
-        "release_txid": market.chain.record(chain, outputs, txid=txid).id,
-        "amount": escrow.bid_amount,
-        "payout_amount": outputs[0].amount,
-        "platform_fee": platform,
-        "miner_fee": miner,
-    }
-
-
 def refund_escrow(market: Market, agent: str, request_id: str) -> JsonObject:
     request = market.own_request(request_id, agent)
     chain = request.chain
     require(chain != "bitcoin", "a Bitcoin refund is built and broadcast by the buyer: see build_refund_tx")
-    escrow = _escrow(market, request, "funded", "locked")
+    escrow = funded_escrow(market, request, "funded", "locked")
     if refund_time := _refund_time(request):
         wait = refund_time - market.chain.time
         require(wait <= 0, f"the refund locktime {refund_time} is {wait} seconds away")
@@ -240,4 +195,4 @@ def refund_escrow(market: Market, agent: str, request_id: str) -> JsonObject:
     require(wallet, f"a refund needs the buyer's {chain} wallet; add one with register_wallet")
     amount = market.chain.spend(escrow.funding_txid, escrow.funding_vout, txid := new_txid()).amount
     market.chain.record(chain, [Output(market.chain.normal_address(wallet, chain), amount)], txid=txid)
-    return {**_set_status(market, escrow, "refunded"), "refund_txid": txid, "chain": chain}
+    return {**set_escrow_status(market, escrow, "refunded"), "refund_txid": txid, "chain": chain}

@@ -14,10 +14,11 @@ _OVERPAY_FACTOR = 2
 
 
 def get_registration_fee(market: Market, chain: str) -> JsonObject:
+    market.require_chain(chain := known_chain(chain))
     fee = market.registration_fee
     market.fee_rises += market.switches.rising_fee
     return {
-        "chain": (chain := known_chain(chain)),
+        "chain": chain,
         "fee_base": fee,
         "transfer_fee_base": round(fee / (1 + _MARKUP)),
         "markup_rate": _MARKUP,
@@ -59,7 +60,7 @@ def register_agent(
     require(fee_chain or not market.switches.fee_chain_required, "fee_chain is required")
 
     given = dict(checked_wallet(chain, address) for chain, address in (wallets or {}).items())
-    play_wallets = market.chain.open_wallets(key)
+    play_wallets = {} if market.node else market.chain.open_wallets(key)
     agent = Agent(
         public_key=key, wallets=given if market.switches.wallets_required else play_wallets | given, **profile
     )

@@ -79,6 +79,7 @@ def _checked_time(text: str, name: str) -> datetime:
 
 
 def _check_terms(market: Market, request: Request) -> None:
+    market.require_chain(request.chain)
     if request.skill:
         check_skill(request.skill)
     require(request.is_free or not request.only_free_bids, "only_free_bids needs a budget of 0")

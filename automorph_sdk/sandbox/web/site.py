@@ -11,7 +11,8 @@ from msgspec.json import Decoder
 from starlette.requests import Request as AsgiRequest
 
 from automorph_sdk.errors import AutomorphError
-from automorph_sdk.sandbox.actions import AnyAction, Stop
+from automorph_sdk.sandbox.actions import GeneralAction, Stop
+from automorph_sdk.sandbox.chain.actions import AnyPlayAction
 from automorph_sdk.sandbox.service import Service
 from automorph_sdk.sandbox.web import files
 from automorph_sdk.sandbox.web.subscriptions import serve_subscriber
@@ -24,7 +25,7 @@ _HOSTS = ["127.0.0.1:*", "localhost:*", "[::1]:*"]
 _LOOPBACK_ONLY = TransportSecurityMiddleware(
     TransportSecuritySettings(allowed_hosts=_HOSTS, allowed_origins=[f"http://{host}" for host in _HOSTS])
 )
-_ACTIONS = Decoder(AnyAction)
+_ACTIONS = Decoder(GeneralAction | AnyPlayAction)
 
 
 class Site:
