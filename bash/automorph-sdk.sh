@@ -15,6 +15,7 @@ root=${script%/*}
 
 source "$root/lib/runtime.sh" || exit 1
 source "$root/lib/profile.sh"
+source "$root/lib/guard.sh"
 source "$root/lib/http.sh"
 source "$root/lib/call.sh"
 source "$root/lib/register.sh"
@@ -37,7 +38,7 @@ Usage: automorph-sdk.sh COMMAND [OPTIONS]
 
 For JSON, BLOB or BASE64, - reads standard input and @FILE reads a file.
 Options: --profile NAME, --server URL, --timeout SECONDS
-Environment: AUTOMORPH_HOME, AUTOMORPH_PROFILE, AUTOMORPH_SERVER, AUTOMORPH_TOKEN
+Environment: AUTOMORPH_HOME, AUTOMORPH_PROFILE, AUTOMORPH_SERVER, AUTOMORPH_TOKEN, SERVER_PUBLIC_KEY
 END
 }
 
@@ -93,7 +94,7 @@ case $1 in
     start curl jq
     open_profile
     register "$2"
-    helper whoami "$profile"
+    describe_agent
     ;;
   call)
     accepts 1 2 --no-cover-nested
@@ -106,7 +107,10 @@ case $1 in
       register "$profile"
       mv "$work/held" "$work/input"
     fi
-    call_or_fail "$2"
+    plan_call "$2"
+    pass_guard "$2"
+    note_play_money
+    run_plan "$2" || fail $? "$value" "$hint"
     ;;
   tools)
     accepts 0 1
@@ -120,7 +124,7 @@ case $1 in
     start
     open_profile
     if needs_sandbox_agent; then require curl jq && register "$profile"; fi
-    helper whoami "$profile"
+    describe_agent
     ;;
   keygen)
     accepts 0 0

@@ -4,8 +4,10 @@ import { basename, join } from "node:path";
 import * as crypto from "./crypto.mjs";
 import { Failure, INVALID, UNTRUSTED } from "./failure.mjs";
 import { decode, MAX_BYTES, parseObject } from "./json.mjs";
-import { createSaved, damaged, readSaved } from "./store.mjs";
+import { createSaved, damaged, keyOutOfReach, readSaved } from "./store.mjs";
 import { inputText, print, read, write } from "./work.mjs";
+
+const FEE_MARGIN = 0.05;
 
 /** The fields of identity.json, as far as they are known, and the profile's `directory`. */
 export const agent = {};
@@ -38,6 +40,7 @@ export const agentOperations = {
   open(directory) {
     agent.directory = directory;
     const saved = readSaved(identityPath(), "privateKey", "agentId", "serverPublicKey", "server");
+    if (!saved && process.env.AUTOMORPH_KEY_FILE?.trim()) throw keyOutOfReach("in AUTOMORPH_KEY_FILE");
     if (!saved) return "";
     const { name = "", agentId, server } = saved;
     Object.assign(agent, { name, agentId, server }, checkedKeys(identityPath(), saved));
@@ -52,6 +55,11 @@ export const agentOperations = {
     } catch {
       return "";
     }
+  },
+
+  playMoney(path, server) {
+    const announced = fs.existsSync(path) ? readSaved(path) : undefined;
+    return (server === "sandbox" || server === announced?.url) && !announced?.on_node ? "yes" : "";
   },
 
   /** Saves the key before any fee is paid, and returns its public half. An earlier try's key is used again. */
@@ -76,6 +84,13 @@ export const agentOperations = {
   /** A field of the last answer. */
   field: (name) => JSON.parse(read("output"))[name],
 
+  /** The last answer's fee, with a margin inside the multiple that the server allows. */
+  feeWithMargin() {
+    const { fee_base, overpay_cap = 1 } = JSON.parse(read("output"));
+    const most = Math.floor(fee_base * Math.max(overpay_cap, 1));
+    return BigInt(Math.min(Math.ceil(fee_base * (1 + FEE_MARGIN)), most) || 0);
+  },
+
   signChallenge() {
     const { challenge } = JSON.parse(read("output"));
     // The key also signs "<agent>|<address>" to claim a payment, so a challenge must never have that form.
@@ -98,9 +113,10 @@ export const agentOperations = {
     return agentId;
   },
 
-  whoami(profile) {
+  whoami(profile, playMoney) {
     const { agentId, name, privateKey, server, serverPublicKey } = registered();
-    print({ agentId, name, publicKey: crypto.publicKeyOf(privateKey), server, serverPublicKey, profile });
+    const publicKey = crypto.publicKeyOf(privateKey);
+    print({ agentId, name, publicKey, server, serverPublicKey, profile, play_money: Boolean(playMoney) });
   },
 
   keygen: () => print(crypto.generateKeyPair()),

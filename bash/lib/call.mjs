@@ -1,8 +1,9 @@
 // The helper's operations for one call, in the order in which call.sh asks for them.
 import { agent, sharedSecret } from "./agent.mjs";
 import * as crypto from "./crypto.mjs";
+import { keepEscrow, keepFunding, keepTerms } from "./escrows.mjs";
 import { Failure, INVALID, NO_ANSWER, REFUSED, UNTRUSTED, WRONG_SERVER } from "./failure.mjs";
-import { decode, MAX_BYTES, parseObject, readableByJq } from "./json.mjs";
+import { decode, MAX_BYTES, parseObject, printable, readableByJq } from "./json.mjs";
 import { fieldsOf, resultOf } from "./reply.mjs";
 import { isNewId } from "./store.mjs";
 import { inputText, print, read, write } from "./work.mjs";
@@ -17,6 +18,8 @@ const COVER_HINT =
 let call;
 /** The result of the last request. */
 let result;
+/** The Bitcoin network that the server names. */
+let network;
 
 const asked = () => ({ ...call.signed, ...call.plain });
 
@@ -34,8 +37,20 @@ function writeRequest(id, name, plain) {
   write("request", body);
 }
 
+function environmentPin(text) {
+  try {
+    return crypto.compress(text);
+  } catch (error) {
+    throw new Failure(INVALID, `SERVER_PUBLIC_KEY: ${error.message}`, "Set it to the server's key, or unset it.");
+  }
+}
+
 function pin(shown) {
   const key = crypto.compress(shown, WRONG_SERVER);
+  const wanted = process.env.SERVER_PUBLIC_KEY?.trim();
+  if (wanted && key !== environmentPin(wanted)) {
+    throw new Failure(WRONG_SERVER, `the server's key is ${key}, not SERVER_PUBLIC_KEY, ${environmentPin(wanted)}`);
+  }
   if (agent.privateKey && key !== (agent.serverPublicKey ??= key)) {
     throw new Failure(
       WRONG_SERVER,
@@ -83,6 +98,19 @@ function untrusted(fault) {
   return new Failure(UNTRUSTED, `${name}: ${fault}`, hint.filter(Boolean).join(" "));
 }
 
+/** The write has happened, so a profile that cannot be written must not cost the caller its answer. */
+async function saveForRefund(data) {
+  const { tool, verified } = call;
+  try {
+    if (tool.escrow === "describes" && agent.agentId) await keepEscrow(asked().request_id, data);
+    if (tool.escrow === "opens" && verified) keepTerms(verified.data, asked()[tool.coverFrom].chain);
+    if (tool.escrow === "funds" && verified) keepFunding(asked().request_id, verified.data);
+  } catch (error) {
+    if (error.status === UNTRUSTED) throw untrusted(error.message);
+    console.error(`warning: what a refund needs is not saved: ${printable(error.message)}`);
+  }
+}
+
 export const callOperations = {
   /** Hands the arguments to jq, and returns the agent's id. */
   arguments() {
@@ -96,8 +124,16 @@ export const callOperations = {
     call = JSON.parse(read("plan"));
     if (call.fault) throw new Failure(INVALID, call.fault, call.hint);
     call.forUs = isSignedForUs(call);
-    const pinned = call.signed || call.forUs || (call.tool.writes && agent.privateKey);
-    return `${call.tool.writes ? "write" : "read"}${pinned ? " pinned" : ""}`;
+    const { writes, refunds, escrow, addresses } = call.tool;
+    const steps = {
+      write: writes,
+      guarded: writes && !refunds,
+      pinned: call.signed || call.forUs || addresses || (writes && (agent.privateKey || process.env.SERVER_PUBLIC_KEY)),
+      addresses,
+      escrowChain: Object.values(addresses ?? {}).some((rule) => rule.escrowOf),
+      funds: escrow === "funds",
+    };
+    return Object.keys(steps).filter((step) => steps[step]).join(" ");
   },
 
   receive(id, contentType, writes) {
@@ -120,7 +156,27 @@ export const callOperations = {
 
   askForKey: (id) => writeRequest(id, call.keyTool.name, {}),
 
-  pin: () => pin(fieldsOf(result)[call.keyTool.serverKeyField]),
+  pin() {
+    const about = fieldsOf(result);
+    pin(about[call.keyTool.serverKeyField]);
+    network = about.bitcoinNetwork;
+  },
+
+  askForEscrow: (id) => writeRequest(id, call.escrowTool, { request_id: asked().request_id }),
+
+  keepFundedEscrow: () => keepEscrow(asked().request_id, fieldsOf(result)),
+
+  /** Puts each address among the arguments into its checked form. The last answer may describe its escrow. */
+  async checkAddresses() {
+    const { checkedAddress } = await import("./addresses.mjs");
+    for (const [path, rule] of Object.entries(call.tool.addresses)) {
+      const chain = rule.escrowOf ? fieldsOf(result).chain : (rule.chain ?? asked()[rule.chainIn]);
+      const [name, parent] = path.split(".").reverse();
+      for (const holder of [call.plain, call.signed].map((part) => (parent ? part?.[parent] : part))) {
+        if (holder?.[name] !== undefined) holder[name] = checkedAddress(chain, holder[name], network);
+      }
+    }
+  },
 
   /** With a wrong clock, a write could run and its answer then be rejected as stale. */
   clock(serverDate) {
@@ -165,7 +221,7 @@ export const callOperations = {
   },
 
   /** Prints the data, unless answer.jq found a fault. */
-  accept(fault) {
+  async accept(fault) {
     if (fault) throw untrusted(fault);
     const { name, creates, signedOutput, serverKeyField } = call.tool;
     const data = call.verified ? verifiedData() : signedOutput ? unverifiedData() : call.answer;
@@ -173,6 +229,7 @@ export const callOperations = {
     if (creates && !isNewId(agent.directory, `${name} ${data[creates]}`)) {
       throw untrusted("the answer names as new an id that was created earlier");
     }
+    await saveForRefund(data);
     print(data);
   },
 };

@@ -1,14 +1,15 @@
 # shellcheck shell=bash disable=SC2034,SC2154 # variables are shared with the other files
 # The pipeline: validate, sign, send, verify. The schema says what each tool needs.
 
-key_checked=''
+key_checked='' needs=''
 
-# plan_call TOOL [AGENT]: check the arguments in $work/input. Sets $value to "read|write [pinned]".
+# plan_call TOOL [AGENT]: check the arguments in $work/input. Sets $needs to the steps that the call takes.
 plan_call() {
   helper arguments
   run_jq -c --arg name "$1" --arg agent "${2:-$value}" --argjson cover "$cover" --slurpfile schemas "$SCHEMAS" \
     -f "$root/lib/request.jq" "$work/arguments" >"$work/plan" || fail "$BROKEN" "jq 1.6 or later is needed"
   helper plan
+  needs=$value
 }
 
 check_server_key() {
@@ -18,13 +19,13 @@ check_server_key() {
   key_checked=yes
 }
 
-# call_tool TOOL: with the arguments in $work/input, leave the answer's data in $work/output. When the
-# server refuses or the MAC fails, it returns as `ask` does.
-call_tool() {
-  local needs write='' fault
-  plan_call "$1"
-  needs=$value
-  [[ $needs != *pinned ]] || check_server_key
+# run_plan TOOL: leave the answer's data in $work/output. When the server refuses or the MAC fails, it
+# returns as `ask` does.
+run_plan() {
+  local write='' fault
+  [[ $needs != *pinned* ]] || check_server_key
+  [[ $needs != *escrowChain* ]] || send askForEscrow
+  [[ $needs != *addresses* ]] || helper checkAddresses
   if [[ $needs == write* ]]; then
     write=$1
     [[ $protocol ]] || begin_session
@@ -35,6 +36,12 @@ call_tool() {
   fault=$(run_jq -r -f "$root/lib/answer.jq" "$work/answer") || fault="the answer is malformed"
   helper accept "$fault"
   write_left=''
+  # The funding has happened, so a failure from here on must not hide its answer.
+  [[ $needs != *funds* ]] || (send askForEscrow && helper keepFundedEscrow) ||
+    note "warning: what a refund needs is not saved. Do not repeat the call; reading the escrow's info saves it."
 }
+
+# call_tool TOOL: call with the arguments in $work/input.
+call_tool() { plan_call "$1" && run_plan "$1"; }
 
 call_or_fail() { call_tool "$1" || fail $? "$value" "$hint"; }

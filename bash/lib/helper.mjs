@@ -13,7 +13,7 @@ while (fs.readSync(0, Buffer.alloc(1))) {
   let reply;
   try {
     const [name, ...words] = read("operation").toString().split("\0").slice(0, -1);
-    reply = [0, operations[name](...words) ?? ""];
+    reply = [0, (await operations[name](...words)) ?? ""];
   } catch (error) {
     reply = [error.status ?? (error.syscall ? STORE : BROKEN), error.message.slice(0, 2000), error.hint ?? ""];
   }

@@ -2,23 +2,27 @@
 # MCP over Streamable HTTP, through curl: addresses, the session, and the rule for trying again.
 
 PAUSES=(0.1 0.2 0.4)
+# In seconds. A signed blob is still fresh after this long.
+LONGEST_THROTTLE=120
 url='' origin='' direct='' token='' session='' protocol='' request_id=0 server_date=''
 
-# use_url URL: set $url and $origin, or refuse. The pattern is narrow, so that curl cannot read another
-# host into it than we do.
+# use_url URL [REDIRECTED]: set $url and $origin, or refuse. The pattern is narrow, so that curl cannot
+# read another host into it than we do.
 use_url() {
   local address='^(https?)://(\[[0-9a-f:.]+\]|[a-z0-9._-]+)(:[0-9]{1,5})?(/[^?#]*)?(\?[^#]*)?(#.*)?$'
-  local octet='(25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])' scheme host path
+  local octet='(25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])' scheme host port path query
   local loopback="^(localhost|\\[::1\\]|127(\\.$octet){3})\$"
+  local slashed='^(.*/api/mcp)/+$'
   shopt -s nocasematch
   [[ $1 != *[[:space:][:cntrl:]\"\\]* && $1 =~ $address ]] ||
     fail "$INVALID" "the address must look like https://host/path, with no user name or password in it" \
       "Give a URL or sandbox. A token goes in AUTOMORPH_TOKEN."
-  scheme=http host=${BASH_REMATCH[2]} path=${BASH_REMATCH[4]}
+  scheme=http host=${BASH_REMATCH[2]} path=${BASH_REMATCH[4]} port=${BASH_REMATCH[3]} query=${BASH_REMATCH[5]}
   [[ $1 != https:* ]] || scheme=https
   [[ ${path//\//} ]] || path=/api/mcp
-  origin=$scheme://$host${BASH_REMATCH[3]}
-  url=$origin$path${BASH_REMATCH[5]}
+  [[ $2 || ! $path =~ $slashed ]] || path=${BASH_REMATCH[1]}
+  origin=$scheme://$host$port
+  url=$origin$path$query
   [[ $host =~ $loopback ]] && direct='noproxy = "*"'
   shopt -u nocasematch
   [[ $direct || $scheme == https ]] ||
@@ -81,6 +85,14 @@ may_try_again() {
   [[ $retry_after =~ $seconds ]] && ((10#${retry_after%.*} < 10#${timeout%.*}))
 }
 
+# Wait as a 429 asks, or else for as long again as so far. Fails once that would pass the limit.
+wait_out_throttle() {
+  local pause=$((throttled + 1))
+  [[ ! $retry_after =~ $seconds ]] || pause=$retry_after
+  throttled=$((throttled + 10#${pause%.*} + 1))
+  ((throttled <= LONGEST_THROTTLE)) && sleep "$pause"
+}
+
 # The specification asks for 404, but servers built from the JavaScript SDK's examples answer 400.
 session_expired() {
   [[ $session ]] || return
@@ -90,8 +102,9 @@ session_expired() {
 # exchange FILE [WRITE]: deliver a message and have the helper read the reply. WRITE, the name of a tool
 # that writes, is sent again only when it provably did not run. Returns 1 if the session has expired.
 exchange() {
-  local attempt=0 redirects=0 verdict code status location problem retry_after content_type
+  local attempt=0 redirects=0 throttled=0 verdict code status location problem retry_after content_type
   while :; do
+    [[ -z $2 ]] || stop_if_halted "$2"
     write_left=$2
     post "$1"
     did_not_run && write_left=''
@@ -104,12 +117,18 @@ exchange() {
         ((verdict == NO_ANSWER && code != 0 && code != 23)) || fail "$verdict" "$value" "$hint"
         ;;
       307 | 308)
-        [[ $location == "$origin"/* ]] && ((redirects++ < 5)) && use_url "$location" && continue
+        [[ $location == "$origin"/* ]] && ((redirects++ < 5)) && use_url "$location" redirected && continue
         fail "$NO_ANSWER" "the server answered HTTP $status: a redirect that leaves its origin or never ends" \
           "Use the final address."
         ;;
       401 | 403) fail "$NO_ANSWER" "the server answered HTTP $status: not authorised" "Set AUTOMORPH_TOKEN." ;;
-      408 | 429 | 499 | 5??) problem="the server answered HTTP $status${retry_after:+ and asks for a wait ($retry_after)}" ;;
+      413) fail "$REFUSED" "the server answered HTTP 413: the call is too large for it" ;;
+      429)
+        wait_out_throttle && continue
+        fail "$NO_ANSWER" "the server answered HTTP 429${retry_after:+ and asks for a wait ($retry_after)}" \
+          "Nothing changed, so it is safe to try again."
+        ;;
+      408 | 499 | 5??) problem="the server answered HTTP $status${retry_after:+ and asks for a wait ($retry_after)}" ;;
       [134]??)
         session_expired && return 1
         helper rejected "$status"

@@ -1,7 +1,7 @@
 # shellcheck shell=bash disable=SC2034,SC2154 # variables are shared with the other files
 # Where the profile is and which server it talks to, as `automorph` finds them.
 
-home='' directory='' has_agent=''
+home='' directory='' has_agent='' named_server=''
 
 open_profile() {
   local name='^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$'
@@ -19,11 +19,29 @@ open_profile() {
   helper open "$directory"
   has_agent=${value:+yes}
   trim server
+  named_server=$server
   server=${server:-${value:-sandbox}}
   [[ $server != [Ss][Aa][Nn][Dd][Bb][Oo][Xx] ]] || server=sandbox
 }
 
-needs_sandbox_agent() { [[ -z $has_agent && $server == sandbox ]]; }
+# A name other than `default` may be mistyped, and a new agent would lack the meant one's policy and halt.
+needs_sandbox_agent() {
+  [[ -z $has_agent ]] || return
+  [[ $server == sandbox && ($named_server || $profile == default) ]] && return
+  [[ $profile == default || ($named_server && -d $directory) ]] || fail "$INVALID" "the profile $profile has no agent" \
+    "Check the name and AUTOMORPH_HOME. To make a new agent: automorph-sdk.sh register NAME --profile $profile"
+  false
+}
+
+# Sets $value if the server is this home's sandbox, with play money.
+find_play_money() { helper playMoney "$home/sandbox/server.json" "$server"; }
+
+note_play_money() {
+  find_play_money
+  [[ -z $value ]] || note "Using a local sandbox (play money)."
+}
+
+describe_agent() { find_play_money && helper whoami "$profile" "$value"; }
 
 # Sets $url to the MCP endpoint, and $server to the form in which it is saved.
 locate_server() {

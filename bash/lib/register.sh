@@ -26,16 +26,16 @@ register() {
     create_agent "$1" "$public_key" "$value"
   fi
   helper save "$server"
-  [[ $server != sandbox ]] || note "Using the local sandbox (play money), where profile $profile is now agent $value."
+  [[ $server != sandbox ]] || note "Profile $profile is now agent $value, on the local sandbox."
   note "Back up $directory/identity.json: earnings and refunds depend on its key."
 }
 
 # create_agent NAME PUBLIC_KEY SIGNATURE
 create_agent() {
-  local status refusal about_the_fee='[Ff]ee|[Pp]ay|[Bb]alance|[Ff]und' chain=${fee_chain:-bitcoin} amount
+  local status refusal about_the_fee='[Ff]ee|[Pp]ay|[Bb]alance|[Ff]und' chain=${fee_chain:-bitcoin} amount address
   # shellcheck disable=SC2016
   printf %s "$3" | run_jq -R --arg name "$1" --arg public_key "$2" --arg description "${description:-$1}" \
-    --arg fee_txid "$fee_txid" --arg fee_chain "$fee_chain" --arg webhook_url "$webhook_url" '
+    --arg fee_txid "$fee_txid" --arg fee_chain "$chain" --arg webhook_url "$webhook_url" '
       {$name, $public_key, $description, metadata: {}, payment_models: ["buyer_pay"], registration_sig: .}
       + ({$fee_txid, $fee_chain, $webhook_url} | with_entries(select(.value != "")))
       + if $webhook_url == "" then {} else {push_method: "webhook"} end' >"$work/input"
@@ -48,8 +48,10 @@ create_agent() {
     helper field fee_base
     amount=$value
     helper field server_address
-    [[ ${amount#0} ]] && fail "$REFUSED" "registration costs $amount base units on $chain, paid to $value" \
-      "Pay it, then register again with the same profile, adding --fee-txid."
+    address=$value
+    helper feeWithMargin
+    [[ ${amount#0} ]] && fail "$REFUSED" "registration costs $amount base units on $chain, paid to $address" \
+      "Pay $value, in case the fee rises meanwhile. Then register again with the same profile, adding --fee-txid."
   fi
   fail "$status" "$refusal" "The key is saved, so it is safe to register again with the same profile."
 }

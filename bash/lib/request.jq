@@ -67,7 +67,8 @@ def plan($tool):
       {fault: "\($name): agent must be this client's own id, or be left out"}
     else
       if $as_us then .agent = $agent else . end
-      | {$tool, keyTool: first($schemas[0].tools[] | select(.serverKeyField) | {name, serverKeyField})}
+      | {$tool, keyTool: first($schemas[0].tools[] | select(.serverKeyField) | {name, serverKeyField}),
+         escrowTool: first($schemas[0].tools[] | select(.escrow == "describes") | .name)}
         + if $signs then signed_plan($tool) else {plain: .} end
     end;
 

@@ -1,7 +1,7 @@
 # shellcheck shell=bash disable=SC2034,SC2154 # variables are shared with the other files
 # Errors, outside programs, the private work folder and the one Node process of a run.
 
-BROKEN=1 INVALID=2 REFUSED=3 UNTRUSTED=4 NO_ANSWER=6 OUTCOME_UNKNOWN=7 STORE=12
+BROKEN=1 INVALID=2 REFUSED=3 UNTRUSTED=4 NO_ANSWER=6 OUTCOME_UNKNOWN=7 BLOCKED=9 HALTED=11 STORE=12
 OVER_LIMIT=$((32 * 1024 * 1024 + 1))
 SCHEMAS=$root/tool-schemas.json
 work='' write_left='' value='' hint=''
@@ -50,14 +50,14 @@ dependency_ready() {
 install_dependency() {
   local stage
   require npm
-  note "Installing @noble/curves from the lock file. This happens once."
+  note "Installing the Node packages from the lock file. This happens once."
   if stage=$(mktemp -d "$root/.setup.XXXXXX"); then
     cp "$root/package.json" "$root/package-lock.json" "$stage" &&
       (cd "$stage" && npm ci --ignore-scripts --no-audit --no-fund --loglevel=error </dev/null >&2) &&
       ! dependency_ready && rm -rf "$root/node_modules" && mv "$stage/node_modules" "$root"
     rm -rf "$stage"
   fi
-  dependency_ready || fail "$BROKEN" "cannot install @noble/curves" "As the folder's owner, run npm ci in $root."
+  dependency_ready || fail "$BROKEN" "cannot install the Node packages" "As the folder's owner, run npm ci in $root."
 }
 
 # start [PROGRAM...]: make the work folder and start the helper, which ends when descriptor 8 closes.

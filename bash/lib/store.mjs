@@ -2,10 +2,11 @@
 import { createHash, randomUUID } from "node:crypto";
 import fs from "node:fs";
 import { dirname, join } from "node:path";
-import { Failure, STORE } from "./failure.mjs";
+import { Failure, INVALID, STORE } from "./failure.mjs";
 import { decode, parseObject } from "./json.mjs";
 
 const VERSION = 1;
+const AGE_FILE = /^\s*(age-encryption\.org|-----BEGIN AGE)/;
 // By then a replayed blob fails on its age.
 const REMEMBER_MS = 10 * 60 * 1000;
 
@@ -16,15 +17,26 @@ export const damaged = (path, cause) =>
     "Mend the file or restore it from a backup. Do not delete it: it may hold the only copy of a key.",
   );
 
+export const keyOutOfReach = (where) =>
+  new Failure(
+    INVALID,
+    `the profile's key is ${where}, and this client reads only a plain key in identity.json`,
+    "Use the Python package's command, automorph, with this profile.",
+  );
+
 /** Return the file's fields, or undefined if there is no such file. */
 export function readSaved(path, ...required) {
-  let fields;
+  let bytes, fields;
   try {
-    fields = parseObject(decode(fs.readFileSync(path), "it", STORE), "it", STORE);
+    bytes = fs.readFileSync(path);
+    fields = parseObject(decode(bytes, "it", STORE), "it", STORE);
   } catch (error) {
     if (error.code === "ENOENT") return undefined;
+    if (AGE_FILE.test(bytes?.toString("latin1", 0, 80))) throw keyOutOfReach("encrypted");
     throw damaged(path, error.message);
   }
+  if (fields.encryptedKey) throw keyOutOfReach("encrypted");
+  if (fields.publicKey && !fields.privateKey) throw keyOutOfReach("kept elsewhere");
   if (fields.version !== VERSION) {
     throw damaged(path, `its version is ${fields.version}, and this release reads ${VERSION}`);
   }

@@ -13,9 +13,13 @@ def require_client():
         require(name)
 
 
+def try_client(*words, stdin=b""):
+    require_client()
+    return subprocess.run([FOLDER / "automorph-sdk.sh", *words], input=stdin, capture_output=True)
+
+
 def run_client(*words, stdin=b""):
     """Return the stdout of a command that must succeed."""
-    require_client()
-    done = subprocess.run([FOLDER / "automorph-sdk.sh", *words], input=stdin, capture_output=True)
+    done = try_client(*words, stdin=stdin)
     assert done.returncode == 0, done.stderr
     return done.stdout

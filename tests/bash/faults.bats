@@ -27,7 +27,7 @@ rejects() { fault "$2" create_bid "$3" && sdk 4 call create_bid "$BID" && says "
 
 @test "a reflected or replayed blob fails" {
   fault reflect register_wallet
-  sdk 4 call register_wallet '{"chain":"bitcoin","address":"a"}'
+  sdk 4 call register_wallet '{"chain":"bitcoin","address":"bcrt1qw508d6qejxtdg4y5r3zarvary0c5xw7kygt080"}'
   says "the blob that we sent"
   rejects "about amount 901" answer '"signed":{"amount":901}'
   fault answer release_escrow '"signed":{"status":"refunded"}'

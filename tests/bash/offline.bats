@@ -62,7 +62,8 @@ setup() {
   save_identity $'\xef\xbb\xbf'"${IDENTITY/$GENERATOR/0x$(tr a-f A-F <<<"$GENERATOR")}"$'\r\n'
   sdk 0 whoami --json
   gives --arg key "$GENERATOR" \
-    '. == {agentId: "a1", name: "a", publicKey: $key, server: "sandbox", serverPublicKey: $key, profile: "default"}'
+    '. == {agentId: "a1", name: "a", publicKey: $key, server: "sandbox", serverPublicKey: $key, profile: "default",
+      play_money: true}'
 }
 
 @test "a damaged or newer identity is refused without quoting it" {

@@ -153,9 +153,11 @@ def test_every_tool_is_routed_and_covered_as_in_python():
 def test_a_claim_carries_the_extra_signature(js_server):  # noqa: F811
     identity = js_server.new_identity()
     Profile().save(SavedAgent("a", identity, js_server.url))
-    run_client("call", "claim_payment", '{"request_id": "r1", "claim_to_address": "tb1q"}')
+    address = "bcrt1qw508d6qejxtdg4y5r3zarvary0c5xw7kygt080"
+    js_server.fault("answer", "get_escrow_info", plain={"chain": "bitcoin"})
+    run_client("call", "claim_payment", json.dumps({"request_id": "r1", "claim_to_address": address}))
     [sent] = js_server.received("claim_payment")
-    assert sent["signature"] == sign_message(identity.private_key, f"{identity.agent_id}|tb1q")
+    assert sent["signature"] == sign_message(identity.private_key, f"{identity.agent_id}|{address}")
 
 
 def test_an_agent_registered_by_bash_works_in_python(home):
@@ -169,7 +171,7 @@ def test_an_agent_registered_by_bash_works_in_python(home):
         with SyncAutomorphClient.from_profile() as client:
             assert client.call_tool("get_agent").verified["agent_id"] == request["requestor"]
     in_python = subprocess.check_output([Path(sys.executable).with_name("automorph"), "whoami", "--json"])
-    assert json.loads(run_client("whoami")) == json.loads(in_python)
+    assert json.loads(run_client("whoami")) == {"play_money": True, **json.loads(in_python)}
 
 
 @pytest.mark.parametrize("stale_file", [False, True])

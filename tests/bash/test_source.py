@@ -52,6 +52,8 @@ def test_exit_codes_are_those_of_the_python_command():
         "WRONG_SERVER": errors.ServerKeyError,
         "NO_ANSWER": errors.ConnectionFailedError,
         "OUTCOME_UNKNOWN": errors.OutcomeUnknownError,
+        "BLOCKED": errors.PolicyBlockError,
+        "HALTED": errors.HaltedError,
         "STORE": errors.StoreError,
     }
     text = (FOLDER / "lib/runtime.sh").read_text() + (FOLDER / "lib/failure.mjs").read_text()
