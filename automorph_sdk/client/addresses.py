@@ -1,19 +1,40 @@
-"""Checks an address before it is signed, since money sent to a mistyped one is lost. No I/O."""
+"""Checks an address before it is signed, since money sent to a mistyped one is lost."""
 
 import re
 from base64 import b32decode
 from binascii import crc_hqx
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from automorph_sdk.common.names import did_you_mean
 from automorph_sdk.errors import EscrowError, InvalidArgumentsError
 from automorph_sdk.ptlc.address import network_name, parse_address, script_to_address
+from automorph_sdk.signing.jsontext import JsonObject
+from automorph_sdk.tools.schema import Tool, value_at
 
 _ETHEREUM = re.compile(r"0x[0-9a-fA-F]{40}")
 _PI_WALLET = re.compile(r"G[A-Z2-7]{55}")
 _PI_USER = re.compile(r"[\x21-\x7e]{1,128}")
 #: The start of an Ethereum or SegWit address, or of a wallet's key, whether or not it is mistyped.
 _NOT_A_PI_USER = re.compile(r"(?i:0x[0-9a-f]{30}|(bc|tb|bcrt)1[0-9a-z]{30})|[GS][A-Z0-9]{50}")
+
+
+async def check_addresses(
+    tool: Tool,
+    arguments: JsonObject,
+    network: str | None,
+    describe_escrow: Callable[[str], Awaitable[JsonObject]],
+) -> None:
+    """Put each address among a call's arguments into its checked form, or raise."""
+    for path, rule in tool.addresses.items():
+        if (address := value_at(arguments, path)) is None:
+            continue
+        if "escrowOf" in rule:
+            chain = (await describe_escrow(arguments[rule["escrowOf"]])).get("chain")
+        else:
+            chain = rule.get("chain") or arguments[rule["chainIn"]]
+        parent, _, name = path.rpartition(".")
+        holder = value_at(arguments, parent) if parent else arguments
+        holder[name] = checked_address(str(chain), address, network)
 
 
 def checked_address(chain: str, address: str, network: str | None = None) -> str:

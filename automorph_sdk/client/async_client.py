@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
@@ -12,11 +13,11 @@ from automorph_sdk.client.calls import WireCall, raw_tool, sign, validate
 from automorph_sdk.client.connection import Connection, Server
 from automorph_sdk.client.identity import Identity, pin_in_environment
 from automorph_sdk.client.profile import Profile, is_sandbox
-from automorph_sdk.client.trust import Verifier, is_signed_for_us, read_answer
+from automorph_sdk.client.trust import Verifier, is_signed_for_us, pinned_key, read_answer
 from automorph_sdk.common import observer
 from automorph_sdk.common.background import run_blocking
 from automorph_sdk.common.client_options import ClientOptions, Options, check_timeout
-from automorph_sdk.errors import AutomorphError, ConnectionFailedError, InvalidArgumentsError, ServerKeyError
+from automorph_sdk.errors import AutomorphError, ConnectionFailedError, InvalidArgumentsError
 from automorph_sdk.escrow.book import EscrowBook
 from automorph_sdk.signing.blobs import MAX_AGE
 from automorph_sdk.signing.jsontext import JsonObject
@@ -24,7 +25,7 @@ from automorph_sdk.signing.keys import compress_public_key
 from automorph_sdk.tools import Tool, find_tool
 from automorph_sdk.tools.generated.methods import AsyncToolMethods
 from automorph_sdk.tools.result import ToolResult
-from automorph_sdk.tools.schema import KEY_TOOL, value_at
+from automorph_sdk.tools.schema import KEY_TOOL
 
 if TYPE_CHECKING:
     from automorph_sdk.guard import Guard
@@ -32,7 +33,6 @@ if TYPE_CHECKING:
     from automorph_sdk.pubsub.stream import EventStream
     from automorph_sdk.signing.signer import Signer
 
-_MOST_TOOL_PAGES = 1000
 #: An answer takes time to arrive, and the Date header has only whole seconds.
 _MOST_CLOCK_OFFSET = MAX_AGE - 5
 
@@ -188,7 +188,9 @@ class AutomorphClient(AsyncToolMethods):
             check_timeout(timeout)
         self._connection.transport()  # a closed client refuses before the guard reserves anything
         if tool.addresses:
-            await self._check_addresses(tool, arguments)
+            from automorph_sdk.client.addresses import check_addresses
+
+            await check_addresses(tool, arguments, await self.network(), partial(self.escrows.describe, self))
         if tool.escrow:
             await self.escrows.before(tool, arguments, timeout or self.options.timeout)
         if self.guard is None:
@@ -212,21 +214,6 @@ class AutomorphClient(AsyncToolMethods):
         if tool.escrow:
             await self.escrows.after(self, tool, arguments, result)
         return result
-
-    async def _check_addresses(self, tool: Tool, arguments: JsonObject) -> None:
-        """Put each address among the arguments into its checked form, or raise."""
-        from automorph_sdk.client.addresses import checked_address
-
-        for path, rule in tool.addresses.items():
-            if (address := value_at(arguments, path)) is None:
-                continue
-            if "escrowOf" in rule:
-                chain = (await self.escrows.describe(self, arguments[rule["escrowOf"]])).get("chain")
-            else:
-                chain = rule.get("chain") or arguments[rule["chainIn"]]
-            parent, _, name = path.rpartition(".")
-            holder = value_at(arguments, parent) if parent else arguments
-            holder[name] = checked_address(str(chain), address, await self.network())
 
     async def _exchange(
         self, tool: Tool, arguments: JsonObject, timeout: float | None, ticket: AsyncTicket | None = None
@@ -306,21 +293,8 @@ class AutomorphClient(AsyncToolMethods):
         return self._secret
 
     def _pin(self, shown: Any) -> None:
-        try:
-            key = compress_public_key(shown)
-        except InvalidArgumentsError as error:
-            raise ServerKeyError(
-                "the server shows no usable key", hint="Check the server's address."
-            ) from error
-        if self._environment_pin not in (None, key):
-            raise ServerKeyError(f"the server's key is {key}, not SERVER_PUBLIC_KEY, {self._environment_pin}")
-        if self.identity is None:
-            return
-        if self.identity.server_public_key not in (None, key):
-            raise ServerKeyError(
-                f"the server's key is {key}, not the pinned {self.identity.server_public_key}"
-            )
-        if self._secret is None:
+        key = pinned_key(shown, self.identity, self._environment_pin)
+        if self.identity and self._secret is None:
             self.identity = replace(self.identity, server_public_key=key)
             self._secret = self.identity.signer.shared_secret(key)
 
@@ -348,20 +322,7 @@ class AutomorphClient(AsyncToolMethods):
 
     async def list_tools(self) -> list[JsonObject]:
         """Return the server's own descriptions of its tools. Calls never need them."""
-        tools: list[JsonObject] = []
-        cursors: list[object] = []
-        while len(cursors) < _MOST_TOOL_PAGES:
-            params = {"cursor": cursors[-1]} if cursors else {}
-            page = await self._connection.request("listing tools", "tools/list", params, writes=False)
-            if not isinstance(page.get("tools"), list) or page.get("nextCursor") in cursors:
-                break
-            tools += page["tools"]
-            if page.get("nextCursor") is None:
-                return tools
-            cursors.append(page["nextCursor"])
-        raise ConnectionFailedError(
-            "the tool list is malformed, or its cursor repeats or never ends", code="not_mcp"
-        )
+        return await self._connection.list_tools()
 
     def events(self, **options: Any) -> EventStream:
         """Return this agent's verified events, for `async for`. `EventStream` describes the options."""

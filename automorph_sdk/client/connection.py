@@ -37,6 +37,7 @@ Params: TypeAlias = JsonObject | Callable[[], Awaitable[JsonObject]]
 _START_SECONDS = 30.0
 #: The longest that one call waits, beyond the client's timeout, because the server asked for it.
 _MOST_PAUSE_SECONDS = 300.0
+_MOST_TOOL_PAGES = 1000
 #: An event loop holds its tasks weakly, and these must outlive a client that is dropped unclosed.
 _KEEPERS: set[asyncio.Task[None]] = set()
 
@@ -95,7 +96,7 @@ def _close_soon(links: dict[asyncio.AbstractEventLoop, _Link]) -> None:
             loop.call_soon_threadsafe(link.closing.set)
 
 
-class _Call(NamedTuple):
+class _PendingRequest(NamedTuple):
     label: str
     method: str | None
     params: Params
@@ -180,7 +181,7 @@ class Connection:
             async with asyncio.timeout(limit) as timer:
                 link.timers.add(timer)
                 try:
-                    call = _Call(label, method, params, writes, delivery, timer, timeout is None)
+                    call = _PendingRequest(label, method, params, writes, delivery, timer, timeout is None)
                     return await self._keep_trying(link.transport, call)
                 finally:
                     link.timers.remove(timer)
@@ -200,7 +201,23 @@ class Connection:
                 raise _translate(label, TransportError(str(error)), True) from error
             raise
 
-    async def _keep_trying(self, transport: Transport, call: _Call) -> JsonObject:
+    async def list_tools(self) -> list[JsonObject]:
+        tools: list[JsonObject] = []
+        cursors: list[object] = []
+        while len(cursors) < _MOST_TOOL_PAGES:
+            params = {"cursor": cursors[-1]} if cursors else {}
+            page = await self.request("listing tools", "tools/list", params, writes=False)
+            if not isinstance(page.get("tools"), list) or page.get("nextCursor") in cursors:
+                break
+            tools += page["tools"]
+            if page.get("nextCursor") is None:
+                return tools
+            cursors.append(page["nextCursor"])
+        raise ConnectionFailedError(
+            "the tool list is malformed, or its cursor repeats or never ends", code="not_mcp"
+        )
+
+    async def _keep_trying(self, transport: Transport, call: _PendingRequest) -> JsonObject:
         now = asyncio.get_running_loop().time
         attempt, paused = 0, 0.0
         while True:
@@ -226,7 +243,7 @@ class Connection:
                 await asyncio.sleep(pause)
                 attempt += 1
 
-    async def _try(self, transport: Transport, call: _Call) -> JsonObject:
+    async def _try(self, transport: Transport, call: _PendingRequest) -> JsonObject:
         if not transport.is_open():
             await self._open_transport(transport, call.timer)
         self.seen = True
@@ -258,7 +275,7 @@ class Connection:
                 timer.reschedule(now() + remaining)
 
 
-async def _sit_out(pause: float, call: _Call, *, may_lengthen: bool) -> None:
+async def _sit_out(pause: float, call: _PendingRequest, *, may_lengthen: bool) -> None:
     deadline = call.timer.when() or 0
     if may_lengthen and not call.timer.expired():
         call.timer.reschedule(deadline + pause)

@@ -7,7 +7,6 @@ from typing import NamedTuple
 from automorph_sdk.client.async_client import AutomorphClient
 from automorph_sdk.client.profile import Profile
 from automorph_sdk.errors import AutomorphError, StoreError
-from automorph_sdk.guard.switch import Switch
 from automorph_sdk.tools import TOOLS
 
 
@@ -67,7 +66,9 @@ async def _identity(profile: Profile) -> str:
 
 async def _guard(profile: Profile) -> str:
     with profile.open_guard() as guard:
-        halted = any(halt.run is None for halt in Switch(guard.journal).halts())
+        with guard.store.transaction():  # a guard opens its store only when it must
+            pass
+        halted = any(halt.run is None for halt in guard.halts())
     policy = f"{profile.policy_path} is valid" if profile.policy_path.exists() else "no policy file"
     return f"{policy}; {'everything is halted, until `automorph resume`' if halted else 'the store opens'}"
 

@@ -90,7 +90,9 @@ class Profile:
     def open_guard(self) -> Guard:
         from automorph_sdk import guard
 
-        return guard.Guard(store=self.store, policy_file=self.policy_path)
+        return guard.Guard(
+            store=self.store, policy_file=self.policy_path, notify=self.settings.get("notify_url")
+        )
 
     def open_escrow_book(self, identity: Identity | None, store: Store | None = None) -> EscrowBook:
         """Return the identity's escrows in this profile's store, which is opened anew unless given."""

@@ -6,7 +6,13 @@ from typing import Any
 from automorph_sdk.client.calls import WireCall
 from automorph_sdk.client.identity import Identity
 from automorph_sdk.client.transport.base import FAILED_AFTER_RUNNING
-from automorph_sdk.errors import InvalidArgumentsError, InvalidBlobError, OutcomeUnknownError, ToolError
+from automorph_sdk.errors import (
+    InvalidArgumentsError,
+    InvalidBlobError,
+    OutcomeUnknownError,
+    ServerKeyError,
+    ToolError,
+)
 from automorph_sdk.signing.blobs import ENVELOPE, MAX_AGE, VerifiedBlob, read_blob, verify_blob
 from automorph_sdk.signing.jsontext import JsonObject, parse_json
 from automorph_sdk.signing.keys import compress_public_key
@@ -50,6 +56,19 @@ def is_signed_for_us(tool: Tool, arguments: JsonObject, identity: Identity | Non
     if tool.signed_for == "agent":
         return bool(identity.agent_id) and _same(arguments.get("agent"), identity.agent_id)
     return bool(identity.agent_id)
+
+
+def pinned_key(shown: Any, identity: Identity | None, environment_pin: str | None) -> str:
+    """Return the key that the server shows, or raise `ServerKeyError` if it contradicts a pin."""
+    try:
+        key = compress_public_key(shown)
+    except InvalidArgumentsError as error:
+        raise ServerKeyError("the server shows no usable key", hint="Check the server's address.") from error
+    if environment_pin not in (None, key):
+        raise ServerKeyError(f"the server's key is {key}, not SERVER_PUBLIC_KEY, {environment_pin}")
+    if identity and identity.server_public_key not in (None, key):
+        raise ServerKeyError(f"the server's key is {key}, not the pinned {identity.server_public_key}")
+    return key
 
 
 class Verifier:

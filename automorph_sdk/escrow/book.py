@@ -14,7 +14,7 @@ from automorph_sdk import ptlc
 from automorph_sdk._lazy import lazy_exports
 from automorph_sdk.errors import AutomorphError, EscrowError, InvalidArgumentsError, StoreError
 from automorph_sdk.escrow.records import EscrowRecords, Record, Records
-from automorph_sdk.escrow.terms import Terms, judge_terms, require_agreement
+from automorph_sdk.escrow.terms import EscrowTerms, judge_terms, require_agreement
 from automorph_sdk.tools.schema import KEY_TOOL, TOOLS, Tool, value_at
 
 if TYPE_CHECKING:
@@ -123,7 +123,7 @@ class EscrowBook:
                     repr(str(error) or "the server was too slow"),
                 )
 
-    def terms(self, request_id: str) -> Terms | None:
+    def terms(self, request_id: str) -> EscrowTerms | None:
         """Return the signed terms of a request of ours that has an escrow."""
         return _terms_in(self._records.known(request_id)) or _terms_in(self.export(request_id))
 
@@ -135,7 +135,7 @@ class EscrowBook:
         network: str | None = None,
         height: int | None = None,
         max_days: float | None = None,
-    ) -> Terms:
+    ) -> EscrowTerms:
         """Check the signed terms BEFORE paying, and return where to pay.
 
         `network` and `height` are the paying wallet's. Without a network, the marketplace's is asked for.
@@ -307,10 +307,10 @@ def _signed_in(records: Records) -> Record:
     return records.get("funding", {}) | records.get("terms", {})
 
 
-def _terms_in(records: Records) -> Terms | None:
+def _terms_in(records: Records) -> EscrowTerms | None:
     if not (kept := records.get("terms")):
         return None
-    return Terms(kept.get("chain", ""), kept.get("escrow_address", ""), kept.get("refund_locktime"))
+    return EscrowTerms(kept.get("chain", ""), kept.get("escrow_address", ""), kept.get("refund_locktime"))
 
 
 def _escrow_in(records: Records) -> ptlc.EscrowInfo:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from automorph_sdk.errors import EscrowError
 
 
-class Terms(NamedTuple):
+class EscrowTerms(NamedTuple):
     """What `create_request` signed."""
 
     chain: str
@@ -15,7 +15,7 @@ class Terms(NamedTuple):
 
 
 def judge_terms(
-    terms: Terms, network: str | None = None, height: int | None = None, max_days: float | None = None
+    terms: EscrowTerms, network: str | None = None, height: int | None = None, max_days: float | None = None
 ) -> None:
     """Raise `EscrowError` unless it is sound to pay into an escrow with these terms."""
     from automorph_sdk.ptlc.escrow import parse_escrow_address

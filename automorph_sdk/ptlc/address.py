@@ -25,6 +25,8 @@ _BASE58_VERSIONS = {
     0xC4: ("p2sh", _P2SH, _TEST),
 }
 _WITNESS_KINDS = {(0, 20): "p2wpkh", (0, 32): "p2wsh", (1, 32): "p2tr"}
+#: The smallest outputs that Bitcoin Core relays.
+DUST_LIMITS = {"p2tr": 330, "p2wsh": 330, "p2wpkh": 294, "p2sh": 540, "p2pkh": 546}
 
 _SEGWIT = re.compile(f"(bc|tb|bcrt)1([{bech32.CHARSET}]{{11,71}})")
 _BASE58 = re.compile(f"[{base58.B58_DIGITS}]{{26,35}}")

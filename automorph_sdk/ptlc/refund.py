@@ -9,7 +9,7 @@ from embit.script import Script, Witness
 from embit.transaction import Transaction, TransactionInput, TransactionOutput
 
 from automorph_sdk.errors import EscrowError, InvalidArgumentsError
-from automorph_sdk.ptlc.address import Address, network_name, parse_address
+from automorph_sdk.ptlc.address import DUST_LIMITS, Address, network_name, parse_address
 from automorph_sdk.ptlc.escrow import MAX_SATS, CheckedEscrow, EscrowInfo, check_for_key, whole_number
 from automorph_sdk.ptlc.locktime import describe_locktime
 from automorph_sdk.ptlc.psbt import find_signature, read_psbt, write_psbt
@@ -20,8 +20,6 @@ from automorph_sdk.signing.signer import LocalSigner, Signer
 DEFAULT_FEE_RATE, MIN_FEE_RATE, MAX_FEE_RATE = 2, 0.1, 1000
 #: Turns the locktime on, and signals replace-by-fee (BIP 125).
 _SEQUENCE = 0xFFFFFFFD
-#: The smallest outputs that Bitcoin Core relays.
-_DUST_LIMITS = {"p2tr": 330, "p2wsh": 330, "p2wpkh": 294, "p2sh": 540, "p2pkh": 546}
 #: Keeps a refund well within the 100,000 vB that nodes relay.
 MOST_COINS = 500
 
@@ -71,8 +69,8 @@ def _destination(refund_address: str, escrow: CheckedEscrow, network: str | None
             code="wrong_network",
             hint="Use an address of the network that the escrow is on.",
         )
-    if address.kind not in _DUST_LIMITS or address.script == escrow.address.script:
-        problem = "the escrow's own" if address.kind in _DUST_LIMITS else "of a kind that anyone could spend"
+    if address.kind not in DUST_LIMITS or address.script == escrow.address.script:
+        problem = "the escrow's own" if address.kind in DUST_LIMITS else "of a kind that anyone could spend"
         raise EscrowError(
             f"the refund address is {problem}", code="invalid_address", hint="Use an address of your wallet."
         )
@@ -139,10 +137,10 @@ class _Draft:
         self.vsize = _vsize(self.transaction.serialize(), witnesses)
         self.fee = _choose_fee(fee_rate, fee, self.vsize)
         self.amount = output.value = total - self.fee
-        if self.amount < _DUST_LIMITS[to.kind]:
+        if self.amount < DUST_LIMITS[to.kind]:
             raise _fee_error(
                 f"a fee of {self.fee} of the escrow's {total} sats leaves dust: nodes relay no less "
-                f"than {_DUST_LIMITS[to.kind]} sats to a {to.kind} address",
+                f"than {DUST_LIMITS[to.kind]} sats to a {to.kind} address",
                 "dust",
             )
         if self.fee > self.amount:

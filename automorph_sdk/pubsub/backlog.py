@@ -53,7 +53,7 @@ class Signal:
         return not condition()
 
 
-class Backlog(Generic[Item]):
+class EventBacklog(Generic[Item]):
     """One event loop puts, and one consumer on any thread takes. Each counter has one writer, so no lock."""
 
     def __init__(self, max_items: int) -> None:

@@ -6,7 +6,7 @@ from time import time
 
 from automorph_sdk.common.network import backoff
 from automorph_sdk.errors import AutomorphError, ConnectionFailedError
-from automorph_sdk.pubsub.backlog import Backlog
+from automorph_sdk.pubsub.backlog import EventBacklog
 from automorph_sdk.pubsub.event import Event, Gap
 from automorph_sdk.pubsub.handlers import Notice, log, log_error
 from automorph_sdk.pubsub.options import StreamOptions
@@ -24,7 +24,7 @@ class Gaps:
         agent_id: str,
         options: StreamOptions,
         read: Read,
-        backlog: Backlog[Event | Notice],
+        backlog: EventBacklog[Event | Notice],
         repeats: Repeats,
     ) -> None:
         self._agent_id, self._options, self._read = agent_id, options, read

@@ -19,7 +19,7 @@ from automorph_sdk.errors import (
     ToolError,
 )
 from automorph_sdk.pubsub.addresses import socket_url
-from automorph_sdk.pubsub.backlog import Backlog, Signal
+from automorph_sdk.pubsub.backlog import EventBacklog, Signal
 from automorph_sdk.pubsub.event import Event, verify_event
 from automorph_sdk.pubsub.gaps import Gaps
 from automorph_sdk.pubsub.handlers import Notice, log_error
@@ -57,7 +57,7 @@ class Subscription:
         if client.closed:
             raise ConnectionFailedError("the client is closed", code="closed", hint="Call connect() first.")
         self.client, self.options = client, options
-        self.backlog: Backlog[Event | Notice] = Backlog(options.max_queued)
+        self.backlog: EventBacklog[Event | Notice] = EventBacklog(options.max_queued)
         self.status: Status = "disconnected"
         self.started = self.confirmed = self.closed = self.finished = False
         #: Why the last try to connect failed, and the failure that ended all trying.
@@ -180,12 +180,12 @@ class Subscription:
             await wire.ping_until_silent(self.options.ping_interval)
             deadline.reschedule(0)
 
-        errands = [asyncio.create_task(watch()), asyncio.create_task(self._gaps.catch_up())]
+        side_tasks = [asyncio.create_task(watch()), asyncio.create_task(self._gaps.catch_up())]
         try:
             await self._read(wire, key, secret, until=None)
         finally:
-            for errand in errands:
-                errand.cancel()
+            for task in side_tasks:
+                task.cancel()
             self._gaps.begin(wire.alive_at)
 
     async def _read(self, wire: Wire, key: str, secret: bytes, *, until: str | None) -> None:

@@ -9,6 +9,7 @@ from embit.psbt import PSBT
 
 from automorph_sdk import SyncAutomorphClient, ToolError
 from automorph_sdk.client import Profile, register_new_agent_sync
+from automorph_sdk.ptlc import payout_address
 from automorph_sdk.ptlc.address import parse_address
 from automorph_sdk.sandbox import Sandbox
 from tests.ptlc.support import core_accepts, wallet
@@ -124,3 +125,34 @@ def test_a_restore_never_displaces_a_key(automorph_sandbox):
     run = automorph("keys", "restore", Profile().identity_path, "--profile", "unfinished", code=2)
     assert "holds another key" in run.stderr
     assert unfinished.reserve_key() == key
+
+
+def refunds_in_journal():
+    with Profile().open_guard() as guard:
+        guard.journal.notarize("the store is back")
+        intents = guard.journal.newest(100, kind="intent")
+        return [entry.data["arguments"] for entry in intents if entry.data["action"] == "refund"]
+
+
+def test_a_refund_is_journalled_and_only_one_to_a_stranger_can_be_stopped(automorph_sandbox):
+    request = fund_escrow(automorph_sandbox)
+    own = payout_address(Profile().describe().public_key, "regtest")
+    automorph("refund", request.id, "--to", TO.upper())
+    assert [(each["address"], each["request_ids"]) for each in refunds_in_journal()] == [(TO, [request.id])]
+
+    for policy, code in (('allow = ["*"]\nblock = ["refund"]', 9), ("not TOML", 2)):
+        Profile().policy_path.write_text(policy)
+        assert not automorph("refund", request.id, "--to", TO, code=code).stdout
+        assert is_valid(automorph("refund", request.id, "--to", own).stdout, request)
+
+
+def test_a_refund_goes_on_while_the_store_is_down_and_is_journalled_later(automorph_sandbox):
+    request = fund_escrow(automorph_sandbox)
+    own = payout_address(Profile().describe().public_key, "regtest")
+    store = Profile().directory / "state.db"
+    store.rename(store.with_name("away"))
+    store.mkdir()
+    assert is_valid(automorph("refund", request.id, "--to", own).stdout, request)
+    store.rmdir()
+    store.with_name("away").rename(store)
+    assert [each["address"] for each in refunds_in_journal()] == [own]

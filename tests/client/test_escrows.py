@@ -15,6 +15,7 @@ from automorph_sdk.guard import Guard, Policy
 from automorph_sdk.store import Store
 from automorph_sdk.tools import TOOLS
 from tests.ptlc.support import core_accepts, core_accepts_all, funded, wallet
+from tests.support.stores import store_url  # noqa: F401
 
 TO = wallet()[0]
 ID = "request-1"
@@ -316,11 +317,13 @@ async def test_a_newer_or_damaged_file_is_named(deal, tmp_path, text):
         await deal.refunds()
 
 
-async def test_agents_that_share_a_store_keep_separate_books(deal):
-    with Store(":memory:") as store:
+async def test_agents_that_share_a_store_keep_separate_books(deal, store_url):  # noqa: F811
+    with Store(store_url) as store:
         deal.client.escrows = EscrowBook(None, store=store, owner="buyer")
-        await deal.open()
-        assert EscrowBook(None, store=store, owner="buyer").terms(ID)
+        await deal.open_and_fund()
+        deal.client.escrows = EscrowBook(None, store=store, owner="buyer")
+        assert list(deal.client.escrows.export_all()) == [ID]
+        assert await deal.refunds()
         assert not EscrowBook(None, store=store, owner="seller").terms(ID)
 
 

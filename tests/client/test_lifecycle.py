@@ -2,11 +2,12 @@
 
 import asyncio
 import gc
+import threading
 
 import pytest
 
 from automorph_sdk import ConnectionFailedError, OutcomeUnknownError
-from automorph_sdk.client import AutomorphClient
+from automorph_sdk.client import AutomorphClient, register_new_agent
 from tests.client.calls import BID, FOREVER_MS
 from tests.support.waiting import until
 
@@ -135,3 +136,26 @@ async def test_nothing_is_left_behind(any_address, identity, recwarn, caplog):
     gc.collect()
     assert asyncio.all_tasks() == tasks
     assert [str(warning.message) for warning in recwarn] == caplog.messages == []
+
+
+async def test_closing_awaits_async_work_and_never_blocks_the_loop(js_server):
+    client, _, _ = await register_new_agent("a", js_server.url, profile="p")
+    ended, held, release = [], threading.Event(), threading.Event()
+
+    async def end():
+        ended.append(await asyncio.sleep(0, "done"))
+
+    def hold_the_store():
+        with client.guard.store.transaction():
+            held.set()
+            assert release.wait(20), "closing blocked the loop"
+
+    client.on_close.add(end)
+    holding = asyncio.create_task(asyncio.to_thread(hold_the_store))
+    await asyncio.to_thread(held.wait)
+    closing = asyncio.create_task(client.close())
+    await until(lambda: js_server.report()["sessions"] == 0)
+    await asyncio.sleep(0.05)
+    release.set()
+    await asyncio.gather(holding, closing)
+    assert ended == ["done"]

@@ -1,4 +1,4 @@
-"""A backup: an identity of version 1 or 2, with all that the refunds of its escrows need."""
+"""A backup: an identity of version 1 or 2, with its wallet and all that the refunds of its escrows need."""
 
 from contextlib import closing
 from pathlib import Path
@@ -8,8 +8,11 @@ from automorph_sdk.client.profile import AGENT_FIELDS, Profile, SavedAgent, agen
 from automorph_sdk.client.saved import identity_file
 from automorph_sdk.client.saved.identity_file import Fields
 from automorph_sdk.common import passphrase
+from automorph_sdk.common.files import create_private_file
 from automorph_sdk.errors import StoreError
 from automorph_sdk.escrow.records import Records
+
+_WALLET_FILE = "wallet.json"
 
 
 class Backup(NamedTuple):
@@ -18,6 +21,8 @@ class Backup(NamedTuple):
     escrows: dict[str, Records]
     #: The identity file as it was, with its key encrypted if it was so.
     identity_fields: Fields
+    #: The text of the profile's wallet file, if it had one.
+    wallet: str | None
 
 
 def make_backup(profile: Profile, secret: str | None) -> tuple[bytes, int]:
@@ -28,6 +33,8 @@ def make_backup(profile: Profile, secret: str | None) -> tuple[bytes, int]:
     content = identity_file.with_key(fields, privateKey=identity.private_key) | {"escrows": escrows}
     if "encryptedKey" in fields:
         content["keyAsSaved"] = fields["encryptedKey"]
+    if (wallet := profile.directory / _WALLET_FILE).exists():
+        content["wallet"] = identity_file.read_plain(wallet).decode(errors="replace")
     data = identity_file.to_bytes(content)
     return (passphrase.encrypt(data, secret) if secret else data), len(escrows)
 
@@ -36,17 +43,20 @@ def read_backup(path: Path) -> Backup:
     """Read a backup, or a copy of an identity file."""
     fields = identity_file.read_fields(path, *AGENT_FIELDS)
     escrows, sealed = fields.pop("escrows", {}), fields.pop("keyAsSaved", None)
-    if not _is_nested_objects(escrows, 3):
-        raise identity_file.damaged(path, "its escrows are not as a backup writes them")
+    wallet = fields.pop("wallet", None)
+    if not (_is_nested_objects(escrows, 3) and isinstance(wallet, str | None)):
+        raise identity_file.damaged(path, "its escrows or its wallet are not as a backup writes them")
     agent = agent_in(fields, path, identity_file.private_key_in(fields, path))
     if sealed:
         fields = identity_file.with_key(fields, publicKey=agent.identity.public_key, encryptedKey=sealed)
-    return Backup(agent, escrows, fields)
+    return Backup(agent, escrows, fields, wallet)
 
 
 async def restore_backup(profile: Profile, backup: Backup) -> None:
     """Put a backup into a profile that has no agent, or add its escrows to one that has the same."""
     profile.create_identity(backup.identity_fields)
+    if backup.wallet:  # never in place of another
+        create_private_file(profile.directory / _WALLET_FILE, backup.wallet.encode(errors="replace"))
     with closing(profile.open_escrow_book(backup.agent.identity)) as book:
         try:
             for request_id, records in backup.escrows.items():

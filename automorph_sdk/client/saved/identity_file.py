@@ -46,12 +46,12 @@ def encrypted(fields: Fields, private_key: str, secret: str) -> Fields:
 
 def read_fields(path: Path, *required: str) -> Fields:
     """Read an identity, which may be a whole age file."""
-    return _parse(path, _read_plain(path), required)
+    return _parse(path, read_plain(path), required)
 
 
 def read_key_file(path: Path) -> Fields:
     """Read a secret file: a whole identity or backup, or a bare key in hex. Each may be an age file."""
-    data = _read_plain(path)
+    data = read_plain(path)
     text = data.decode("utf-8-sig", "replace").strip()
     return _parse(path, data, ()) if text.startswith("{") else {"privateKey": text}
 
@@ -89,7 +89,8 @@ def damaged(path: Path, cause: str) -> StoreError:
     )
 
 
-def _read_plain(path: Path) -> bytes:
+def read_plain(path: Path) -> bytes:
+    """Return a file's bytes, decrypted if it is an age file."""
     try:
         with path.open("rb") as file:
             data = file.read(_MOST_BYTES + 1)

@@ -10,7 +10,12 @@ from automorph_sdk.common.names import did_you_mean
 from automorph_sdk.errors import InvalidArgumentsError, StoreError
 
 #: Every setting, with what it is for.
-SETTINGS = {"storage": "Where files that are too large for a message are kept, such as s3://bucket/prefix."}
+SETTINGS = {
+    "storage": "Where files that are too large for a message are kept, such as s3://bucket/prefix.",
+    "notify_url": "Where notifications go: Apprise URLs such as slack://..., or webhooks, between spaces.",
+}
+#: These can hold tokens, so they are shown only when asked for by name.
+SECRET_SETTINGS = frozenset({"notify_url"})
 _VERSION = 1
 
 

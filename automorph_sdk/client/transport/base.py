@@ -75,7 +75,7 @@ class Transport(ABC):
         return None
 
 
-class Errands:
+class BackgroundSends:
     """Background sends whose failure changes nothing for the caller."""
 
     def __init__(self) -> None:

@@ -214,14 +214,14 @@ class HttpSession(Session):
             pass  # the caller resumes the stream, or reports the loss
         finally:
             if answer and not response.content.is_eof():
-                self.errands.start(_drain(response))  # so that the connection can be used again
+                self.background.start(_drain(response))  # so that the connection can be used again
             else:
                 response.release()
         return answer
 
     async def close(self) -> None:
         try:
-            await self.errands.cancel()
+            await self.background.cancel()
             if self._session_id and self.ready:
                 with suppress(Exception):  # a courtesy: the server expires sessions by itself
                     async with asyncio.timeout(1):

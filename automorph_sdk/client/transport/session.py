@@ -12,8 +12,8 @@ from automorph_sdk import __version__
 from automorph_sdk.client.transport.base import (
     METHOD_NOT_FOUND,
     UNSUPPORTED_VERSION,
+    BackgroundSends,
     Delivery,
-    Errands,
     RpcError,
     Transport,
     TransportError,
@@ -25,7 +25,7 @@ STATELESS_VERSION = "2026-07-28"
 HANDSHAKE_VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
 _PROBE_SECONDS = 10
 #: With this many sends under way, the server's own requests go unanswered.
-_MOST_ERRANDS = 256
+_MOST_BACKGROUND_SENDS = 256
 _CLIENT_INFO = {"name": "automorph-sdk", "version": __version__}
 _STATELESS_META = {
     "io.modelcontextprotocol/protocolVersion": STATELESS_VERSION,
@@ -41,7 +41,7 @@ class Session(Transport):
         self.options = options
         self.ready = False
         self.version: str | None = None
-        self.errands = Errands()
+        self.background = BackgroundSends()
         self._handshake_only = options.protocol == "handshake"
         self._ids = count(1)
         self._opening = asyncio.Lock()
@@ -137,7 +137,7 @@ class Session(Transport):
     def abandon(self, request_id: object) -> None:
         """Tell the server that nobody waits for this request any more."""
         notice = {"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": request_id}}
-        self.errands.start(self.send(notice))
+        self.background.start(self.send(notice))
 
     def as_response(self, message: object) -> JsonObject | None:
         """Return `message` if it answers a request of ours. The server's own requests are answered here."""
@@ -150,8 +150,8 @@ class Session(Transport):
         refusal = {"error": {"code": METHOD_NOT_FOUND, "message": "Method not found"}}
         reply = {"result": {}} if message["method"] == "ping" else refusal
         # A stateless client must send no responses.
-        if self.version != STATELESS_VERSION and len(self.errands) < _MOST_ERRANDS:
-            self.errands.start(self.send({"jsonrpc": "2.0", "id": message["id"], **reply}))
+        if self.version != STATELESS_VERSION and len(self.background) < _MOST_BACKGROUND_SENDS:
+            self.background.start(self.send({"jsonrpc": "2.0", "id": message["id"], **reply}))
         return None
 
 

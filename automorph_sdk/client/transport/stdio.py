@@ -198,5 +198,5 @@ class StdioSession(Session):
 
     async def close(self) -> None:
         self._closed = True
-        await self.errands.cancel()
+        await self.background.cancel()
         await self._stop_server()
