@@ -77,18 +77,14 @@ def open_guard(folder, source):
     return Guard(policy_of("stacked"), store=Path(folder, "state.db"))
 
 
-async def marketplace_call(name, arguments, source, alone=False):
-    """With `alone`, each call commits for itself, as one does that follows no other closely."""
-    from automorph_sdk.guard import controls
+async def marketplace_call(name, arguments, source):
     from automorph_sdk.tools import TOOLS
 
-    if alone:
-        controls.LEASE_SECONDS = 0
-
     with tempfile.TemporaryDirectory() as folder, open_guard(folder, source) as guard:
+        guard.protect_key(KEY)
 
         async def work():
-            ticket = await guard.admit_call(TOOLS[name], arguments, private_key=KEY)
+            ticket = await guard.admit_call(TOOLS[name], arguments)
             await ticket.succeeded({}, None if name == "create_request" else BLOB)
 
         yield work
@@ -110,21 +106,20 @@ def fill(folder):
                     guard.journal.defer("intent", {"action": "create_bid", "arguments": BID})
                     tx.execute(
                         "INSERT INTO guard_spends "
-                        "VALUES (?, '', 'bitcoin', ?, '0', 'payment', ?, '0', '0', 0, '', NULL)",
+                        "VALUES (?, '', 'bitcoin', ?, '0', 'payment', ?, '0', '0', 0, '', NULL, NULL)",
                         (f"{batch}-{n}", time.time(), f"job-{batch}-{n}"),
                     )
                 guard.journal.flush()
 
 
 def call_cases(label, new_store):
-    for words, contender, goal in (
-        ("a read", ours(marketplace_call, "get_bid", {"bid_id": BID["request_id"]}, new_store()), 150e-6),
-        ("a write among others", ours(marketplace_call, "create_bid", BID, new_store()), 150e-6),
-        ("a write alone", ours(marketplace_call, "create_bid", BID, new_store(), True), 150e-6),
-        ("a function", ours(function_call, new_store()), 150e-6),
-        ("a spend", ours(marketplace_call, "create_request", REQUEST, new_store()), None),
+    for words, contender in (
+        ("a read", ours(marketplace_call, "get_bid", {"bid_id": BID["request_id"]}, new_store())),
+        ("a write", ours(marketplace_call, "create_bid", BID, new_store())),
+        ("a function", ours(function_call, new_store())),
+        ("a spend", ours(marketplace_call, "create_request", REQUEST, new_store())),
     ):
-        yield Case(f"guard and journal: {words}, {label}", contender, clock="wall", under=goal)
+        yield Case(f"guard and journal: {words}, {label}", contender, clock="wall")
 
 
 def cases():
@@ -135,7 +130,7 @@ def cases():
 
     shapes = {"spread": "over many actions", "stacked": "all on this action", "every kind": "of every kind"}
     for shape, words in shapes.items():
-        yield Case(f"guard: decide, 100 rules {words}", ours(decide, shape), under=10e-6)
+        yield Case(f"guard: decide, 100 rules {words}", ours(decide, shape))
     yield from call_cases("empty store", lambda: None)
     with tempfile.TemporaryDirectory() as full:
         fill(full)

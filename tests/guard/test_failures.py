@@ -147,3 +147,17 @@ def test_a_journal_that_cannot_be_written_stops_writes_but_not_the_halt(guards, 
     assert guard.halts()
     guard.journal.restart(tmp_path / "archive", "test")
     assert guard.resume()
+
+
+def test_every_async_writes_intent_is_committed_before_it_runs(tmp_path):
+    async def burst():
+        guard = Guard(store=tmp_path / "state.db")
+        for _ in range(20):
+            await guard.admit_call(TOOLS["create_bid"], {})
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    process = FORK.Process(target=lambda: asyncio.run(burst()))
+    process.start()
+    process.join()
+    with Guard(store=tmp_path / "state.db") as guard:
+        assert len(list(guard.journal.entries(kind="intent"))) == 20

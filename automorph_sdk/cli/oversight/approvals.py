@@ -109,7 +109,7 @@ def ping(profile: Profile) -> None:
     from automorph_sdk.guard.notifications.senders import sender_for
 
     profile.require_known()
-    if not (urls := os.environ.get("AUTOMORPH_NOTIFY_URL")):
+    if not (urls := profile.settings.get("notify_url")):
         hint = "Set one with `automorph config notify_url URL`, or in AUTOMORPH_NOTIFY_URL."
         raise InvalidArgumentsError("there is no URL for notifications", hint=hint)
     data = {"call": None, "action": "ping", "kind": "ping", "reasons": ["notifications reach you here"]}

@@ -40,7 +40,7 @@ def command(reason: tuple[str, ...], run: str | None, status: bool, as_json: boo
             if run is None and not is_bare():
                 note(f"This halts only the profile {profile.name}. With no profile named, it halts them all.")
         print_halts(switch, as_json, with_others=status and is_bare())
-        if not status and (urls := os.environ.get("AUTOMORPH_NOTIFY_URL")):
+        if not status and (urls := profile.settings.get("notify_url")):
             from automorph_sdk.guard.notifications.notifier import start_notifiers
 
             tables.declare(journal.store, lazily=True)

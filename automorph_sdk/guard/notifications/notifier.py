@@ -1,6 +1,6 @@
 """Sends what a person should hear of, from whichever process is running. The journal is the queue."""
 
-import atexit
+import concurrent.futures.thread  # noqa: F401 (see _close_all)
 import logging
 import os
 import threading
@@ -68,7 +68,7 @@ class Notifier:
         self._store.declare_lazily("notifier", _TABLE)
         self._thread = threading.Thread(target=self._work, name="automorph-notifier", daemon=True)
         self._thread.start()
-        atexit.register(self.close)
+        _running.add(self)
 
     def __enter__(self) -> Self:
         return self
@@ -80,7 +80,7 @@ class Notifier:
         """Stop, after one more try at what is due."""
         self._stop.set()
         self._thread.join()
-        atexit.unregister(self.close)
+        _running.discard(self)
 
     def _work(self) -> None:
         failures = 0
@@ -196,3 +196,16 @@ def start_notifiers(guard: HasJournal, urls: str, since: float | None = None) ->
         except InvalidArgumentsError as error:
             _log.warning("notifications are off for one URL: %s. %s", error, error.hint)
     return notifiers
+
+
+_running: set[Notifier] = set()
+
+
+def _close_all() -> None:
+    for notifier in _running.copy():
+        notifier.close()
+
+
+# Apprise sends from a thread pool, and pools are shut down before `atexit` runs. The latest of these hooks
+# runs first, so ours comes before that of the pools, which the import above has registered.
+threading._register_atexit(_close_all)  # type: ignore[attr-defined]

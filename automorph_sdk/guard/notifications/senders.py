@@ -2,7 +2,6 @@
 
 import urllib.request
 from http.client import HTTPException
-from importlib import import_module
 from importlib.util import find_spec
 from os import PathLike
 from ssl import SSLContext
@@ -68,8 +67,6 @@ class AppriseSender:
                 code="missing_extra",
                 hint='Install the extra: pip install ".[notify]"',
             )
-        # Apprise needs this, which cannot be imported once the program has begun to exit.
-        import_module("concurrent.futures.thread")
         self.url, self._store = url, store
         self.name = f"{url.partition('://')[0]}://"
         self._apprise: Any = None

@@ -1,0 +1,101 @@
+"""What is stopped under any policy: credentials, and money that nobody has declared."""
+
+import base64
+import random
+import string
+
+import pytest
+
+from automorph_sdk.errors import PolicyBlockError
+from automorph_sdk.guard import MaxSpend, Policy
+from automorph_sdk.guard.policy.credentials import find_credential
+from automorph_sdk.tools import TOOLS
+from tests.guard.helpers import allow_all
+
+
+def made_up(length, alphabet=string.ascii_letters + string.digits):
+    return "".join(random.Random(length).choices(alphabet, k=length))
+
+
+AWS = "AKIA" + made_up(16, string.ascii_uppercase)
+CREDENTIALS = [
+    AWS,
+    f"aws_secret_access_key = {made_up(40)}",
+    f"ghp_{made_up(36)}",
+    f"github_pat_{made_up(82)}",
+    f"sk-{made_up(48)}",
+    f"sk-ant-api03-{made_up(95)}",
+    f"sk_live_{made_up(24)}",
+    f"xoxb-1234567890-{made_up(24)}",
+    f"AIza{made_up(35)}",
+    f"-----BEGIN RSA PRIVATE KEY-----\n{made_up(64)}\n",
+    f"eyJ{made_up(17)}.eyJ{made_up(40)}.{made_up(43)}",
+    "postgresql://app:k8Hs0wq@db.example.com/shop",
+    "5HueCGU8rMjxEXxiPuD5BDku4MkFqeZyd4dZ1jvhTVqvbTLvyTJ",  # The Bitcoin wiki's example of the format
+]
+PROSE = [
+    "Explain how to rotate an API key, a password and a private key, and where to keep the secret token.",
+    "A PEM file starts with -----BEGIN PRIVATE KEY----- and ends with -----END PRIVATE KEY-----.",
+    "OpenAI's keys start with sk- and GitHub's with ghp_; AWS's start with AKIA.",
+    f"See task-{made_up(48)} and the risk-assessment-for-the-second-quarter-of-this-year.",
+    "Connect to postgresql://user:password@localhost/db or postgresql://app:${PASSWORD}@db/app",
+    f"https://files.example.com/a.age?X-Amz-Credential={AWS}%2F2027&X-Amz-Signature={'ab' * 32}",
+    "5HueCGU8rMjxEXxiPuD5BDku4MkFqeZyd4dZ1jvhTVqvbTLvyTK",
+]
+
+
+@pytest.mark.parametrize("credential", CREDENTIALS, ids=lambda text: text[:8])
+async def test_a_write_that_holds_a_credential_is_blocked_with_no_policy(guards, credential):
+    guard, text = guards(), f"Deploy this. Use {credential} to log in."
+    for tool, arguments in [
+        ("create_bid", {"message": text}),
+        ("create_result", {"results": base64.b64encode(text.encode()).decode()}),
+    ]:
+        with pytest.raises(PolicyBlockError) as caught:
+            await guard.admit_call(TOOLS[tool], arguments)
+        assert caught.value.code == "credential"
+    assert guard.check("hire", {"task": text}).code == "credential"
+    assert credential[-12:].strip() not in f"{caught.value} {list(guard.journal.entries())}"
+
+
+@pytest.mark.parametrize("text", PROSE, ids=range(len(PROSE)))
+def test_prose_about_keys_is_not(text):
+    assert find_credential(text) is None
+
+
+def test_random_data_holds_none():
+    data = random.Random(1).randbytes(1 << 20)
+    for text in (base64.b64encode(data).decode(), data.hex(), data.decode("latin-1")):
+        assert find_credential(text) is None
+
+
+def test_a_credential_may_go_where_it_belongs_or_where_the_policy_allows(guards):
+    guard = guards()
+    assert guard.check(TOOLS["set_sdk_key"], {"api_key": AWS}).effect == "allow"
+    assert guard.check("deploy", {"key": AWS}).effect == "allow"
+    for effect in ("review", "allow"):
+        guard.publish(Policy(allow="*", credentials=effect))
+        assert guard.check(TOOLS["create_bid"], {"message": AWS}).effect == effect
+
+
+@pytest.mark.parametrize("policy", [allow_all(total=500), Policy(allow="*", rule=MaxSpend(amount=500))])
+@pytest.mark.parametrize(
+    "arguments", [{"amount": 230_000}, {"order": {"totalPrice": "$19.99"}}, {"sats": [1]}]
+)
+def test_a_function_whose_arguments_look_like_money_must_say_what_it_spends(guards, policy, arguments):
+    guard = guards(policy)
+    with pytest.raises(PolicyBlockError) as caught:
+        guard.action("pay")(lambda **given: "ran")(**arguments)
+    assert caught.value.code == "spend_undeclared"
+    assert guard.action("quote", spend=lambda: None)(lambda **given: "ran")(**arguments) == "ran"
+    assert guard.action("find")(lambda **given: "ran")(max_price=5, payment_id=7, amount=0) == "ran"
+    assert guards().action("pay")(lambda **given: "ran")(**arguments) == "ran"
+
+
+async def test_results_are_journalled_by_digest(guards):
+    guard = guards()
+    await guard.admit_call(TOOLS["create_result"], {"results": "YWJj"})
+    await guard.admit_call(TOOLS["submit_sample"], {"sample_id": "s", "data": "YWJj"})
+    entries = str(list(guard.journal.entries()))
+    assert "YWJj" not in entries
+    assert entries.count("sha256") == 2
