@@ -57,7 +57,7 @@ async def serve(
             private_url = await stack.enter_async_context(
                 _listening(Site(service, stop, public=False), bind(0))
             )
-            service.market.fee_waived = bool(service.market.node)  # a companion has no coins there
+            service.market.fee_waived = True  # on a node, a companion has no coins
             await stack.enter_async_context(companion(private_url))
             service.market.fee_waived = False
         if directory:

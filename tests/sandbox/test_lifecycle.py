@@ -41,7 +41,12 @@ def test_many_launchers_share_one_sandbox_which_survives_a_kill(folder):
     (url,) = {launcher.communicate()[0].strip() for launcher in launchers}
     controls = SandboxControls()
     buyer, pid = Agent(controls), controls.status()["pid"]
-    assert json.loads((folder / "server.json").read_text()) == {"version": 1, "url": url, "pid": pid}
+    assert json.loads((folder / "server.json").read_text()) == {
+        "version": 1,
+        "url": url,
+        "pid": pid,
+        "on_node": False,
+    }
     request = buyer.ask()
     txid = controls.pay(buyer.id, request["escrowAddress"], 7, key="k")
 
