@@ -171,12 +171,13 @@ class Guard:
         arguments: Mapping[str, Any] | None = None,
         *,
         spend: Money | None = None,
+        job: str | None = None,
         halts: bool = True,
     ) -> Decision:
         """What the policy, the halts and the budgets would say now. Nothing is reserved or journalled."""
         if isinstance(action, str):
             options = AdmitOptions(
-                spend=spend, reserve=action != "hire", refunds=action == "refund" and not spend
+                spend=spend, job=job, reserve=action != "hire", refunds=action == "refund" and not spend
             )
             call, handling = named_call(action, arguments, options)
         else:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from hashlib import sha256
 from typing import Any
 
+from automorph_sdk.common.commands import with_prefixes
 from automorph_sdk.errors import AutomorphError
 from automorph_sdk.journal import Journal
 
@@ -25,6 +26,12 @@ class Recorder:
     ) -> None:
         """Journal an entry now, or raise."""
         self.journal.append(kind, data, run=run, redact=self.redact + secret)
+
+    def write_eventually(
+        self, kind: str, data: Mapping[str, Any], run: str | None = None, secret: tuple[str, ...] = ()
+    ) -> None:
+        """Put an entry on disk: in the store or, while that is down, in a file that waits for it."""
+        self.journal.append_eventually(kind, data, run=run, redact=self.redact + secret)
 
     def note(
         self, kind: str, data: Mapping[str, Any], run: str | None = None, secret: tuple[str, ...] = ()
@@ -52,7 +59,8 @@ class Recorder:
     def alert_once(
         self, kind: str, message: str, run: str | None, key: str | None, facts: Mapping[str, Any]
     ) -> bool:
-        data = {"call": None, "action": kind, **facts, "kind": kind, "reasons": (str(message),)}
+        reason = with_prefixes(str(message), store=self.journal.store.location)
+        data = {"call": None, "action": kind, **facts, "kind": kind, "reasons": (reason,)}
         with self.journal.store.transaction() as tx:
             if key is not None:
                 row = (sha256(repr((kind, key)).encode()).hexdigest(), time.time())

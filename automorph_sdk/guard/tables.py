@@ -3,7 +3,6 @@
 import json
 from functools import partial
 
-from automorph_sdk.guard.budgets.accounts import DAY, Account, Window
 from automorph_sdk.guard.halts import Halt, HaltFiles
 from automorph_sdk.store import Store, Transaction
 
@@ -51,6 +50,8 @@ CREATE INDEX guard_approvals_by_run ON guard_approvals (run, requested) WHERE ru
 
 
 def _version_2(store: Store, tx: Transaction) -> None:
+    from automorph_sdk.guard.budgets.accounts import DAY, Account, Window  # `halt` starts faster without it.
+
     tx.run_script(_TABLES_OF_VERSION_2)
     for scope, unit, day_after in tx.query("SELECT scope, unit, day_after FROM guard_accounts"):
         saved = json.dumps({"time": day_after + DAY, "lead": 0, "sums": []})

@@ -12,10 +12,11 @@ import pytest
 from automorph_sdk.client.profile import Profile
 from automorph_sdk.common.commands import command_line, with_prefixes
 from automorph_sdk.errors import HaltedError
-from automorph_sdk.guard import Guard, Policy
+from automorph_sdk.guard import Guard, Halt, Policy
+from automorph_sdk.guard.halts import HaltFiles
 from automorph_sdk.guard.tables import _VERSION_1
 from automorph_sdk.store import Store
-from tests.guard.helpers import FORK, ask
+from tests.guard.helpers import FORK, ask, payer, spent
 from tests.support.cli import AUTOMORPH, automorph, automorph_json
 
 
@@ -94,6 +95,20 @@ async def test_a_halt_is_seen_again_before_sending_but_not_by_a_refund(guards, s
     with pytest.raises(HaltedError):
         await write.require_not_halted()
     await refund.require_not_halted()
+
+
+def test_a_halt_that_comes_during_the_admissions_transaction_stops_the_call(guards, tmp_path, monkeypatch):
+    guard, sent = guards(store=tmp_path / "state.db"), []
+    append = guard.journal.append
+
+    def halt_meanwhile(*arguments, **options):
+        HaltFiles.beside(guard.store.path).add(Halt(None, "", 1))
+        return append(*arguments, **options)
+
+    monkeypatch.setattr(guard.journal, "append", halt_meanwhile)
+    with pytest.raises(HaltedError):
+        payer(guard, sent)(5)
+    assert (sent, spent(guard)) == ([], 0)
 
 
 def test_the_start_of_a_jobs_id_halts_it_and_an_id_that_names_nothing_is_an_error(guards, profile):

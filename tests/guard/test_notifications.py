@@ -33,7 +33,10 @@ async def test_people_hear_of_approvals_blocks_low_budgets_alerts_and_halts(rece
                     guard.admit("wipe")
             for amount in (700, 150, 100):
                 guard.admit("spend", spend=(amount, "bitcoin")).succeeded()
-            assert [guard.alert("verdict_due", "Look at it", key="job") for _ in range(2)] == [True, False]
+            assert [guard.alert("verdict_due", "Run `automorph jobs`", key="job") for _ in range(2)] == [
+                True,
+                False,
+            ]
             guard.halt(reason="runaway")
             with suppress(GuardError):
                 guard.admit("spend")
@@ -55,6 +58,7 @@ async def test_people_hear_of_approvals_blocks_low_budgets_alerts_and_halts(rece
     assert "500 sats" in request
     assert "log in" in request
     assert not any(part in request for part in ("hunter2", "<!channel>", "@here", "https://evil", "]("))
+    assert f"'{command.partition(' approvals')[0]} jobs'" in messages["A result awaits your verdict"]
     assert "150 is left" in messages["A budget is running low"]
 
 

@@ -1,7 +1,6 @@
 """One call's way past the guard: decide, wait for a person if need be, reserve, and journal the intent."""
 
 import time
-from collections.abc import Mapping
 from contextlib import nullcontext, suppress
 from hashlib import sha256
 from typing import Any
@@ -11,6 +10,7 @@ from automorph_sdk.errors import ApprovalDeniedError, GuardError, PolicyBlockErr
 from automorph_sdk.guard import context
 from automorph_sdk.guard.admission import once
 from automorph_sdk.guard.admission.approvals import HEARTBEAT_SECONDS, Approval, ApprovalPendingError
+from automorph_sdk.guard.admission.facts import facts_of, held_for_fees
 from automorph_sdk.guard.admission.judging import Handling, Judge
 from automorph_sdk.guard.budgets.ledger import Ledger, Spender, with_known_amount
 from automorph_sdk.guard.budgets.limits import LowBudget, OverBudgetError, Shortfall, over_budget
@@ -24,7 +24,6 @@ from automorph_sdk.guard.policy.values import exact_text
 from automorph_sdk.guard.recorder import warn
 from automorph_sdk.guard.runs import outermost
 from automorph_sdk.guard.ticket import AsyncTicket, Parts, Ticket, is_journalled_briefly
-from automorph_sdk.journal.redaction import digest_of
 from automorph_sdk.store import Transaction
 
 _POLL_SECONDS = 0.1
@@ -51,8 +50,6 @@ class Admission:
         if fallback := self._context.fallback:
             handling = handling._replace(secret_fields=(*handling.secret_fields, *fallback.redact))
         self._handling, self._secret_fields = handling, handling.secret_fields
-        is_job = call.action == "hire" or (call.spend and call.spend.stage == "request")
-        self._fees = self._context.extra_hold if is_job and call.spend and call.spend.amount else 0
         self._rulebook: Rulebook
         self._decision: Decision
         self._approval: Approval | None = None
@@ -74,10 +71,11 @@ class Admission:
         import asyncio
 
         if self._call.passes_halt:
-            if self._needs_fresh_policy:
-                # Not on the store's thread, where a writer may be waiting for the lock.
-                await asyncio.to_thread(self._controls.refresh_if_possible)
-            if ticket := self._pass_at_once():
+            # Not on the store's thread, where a writer may be waiting for the lock.
+            if self._controls.is_stale:
+                await asyncio.to_thread(self._refresh_if_stale)
+            is_refund = self._call.refunds
+            if ticket := await asyncio.to_thread(self._pass_at_once) if is_refund else self._pass_at_once():
                 return AsyncTicket(ticket, self._store)
         try:
             while not (ticket := await self._step_async(timeout)):  # noqa: ASYNC110
@@ -108,10 +106,6 @@ class Admission:
         except _Undo:
             return self._decision
 
-    @property
-    def _needs_fresh_policy(self) -> bool:
-        return self._controls.is_stale and not self._handling.own_address
-
     def _step(self) -> Ticket | None:
         """Admit the call or raise, or return None while it waits for a person."""
         try:
@@ -119,8 +113,7 @@ class Admission:
                 if self._still_waits(self._approval):
                     return None
             elif self._call.passes_halt:
-                if self._needs_fresh_policy:
-                    self._controls.refresh_if_possible()
+                self._refresh_if_stale()
                 if ticket := self._pass_at_once():
                     return ticket
             return self._attempt()
@@ -131,13 +124,19 @@ class Admission:
                 self._note_refusal(error)
             raise
 
+    def _refresh_if_stale(self) -> None:
+        # An own refund asks nothing of the policy, so it does not wait to learn of a new one.
+        if self._controls.is_stale and not self._handling.own_address:
+            self._controls.refresh_if_possible()
+
     def _pass_at_once(self) -> Ticket | None:
-        """Let a read or a refund through without the store, unless the policy objects."""
+        """Let a read or a refund through, even if the store is down, unless the policy objects."""
         self._decide()
         if self._decision.effect in ("review", "block") or self._handling.key:
             return None
         if not is_journalled_briefly(self._call, self._context):
-            self._recorder.note("intent", self._facts(), self._context.run, self._secret_fields)
+            record = self._recorder.write_eventually if self._call.refunds else self._recorder.note
+            record("intent", self._facts(), self._context.run, self._secret_fields)
         return self._issue()
 
     def _attempt(self) -> Ticket | None:
@@ -157,6 +156,7 @@ class Admission:
         if self._approval and not approval:  # A new policy has made it needless.
             self._withdraw(self._approval)
         ticket = self._issue(approval)
+        ticket.require_not_halted()  # A halt takes no lock, so one may have come during the transaction.
         for key, message in warnings:
             with suppress(StoreError):
                 self._recorder.alert_once("budget_low", message, run, key, {"action": self._call.action})
@@ -208,7 +208,7 @@ class Admission:
             root = outermost(self._recorder.journal, root)
         spender = Spender(self._id, self._call.action, self._context.run, root)
         if self._handling.reserve:
-            return Ledger(tx).reserve(spender, spend, scopes, self._fees)
+            return Ledger(tx).reserve(spender, spend, scopes, held_for_fees(self._call, self._context))
         is_hire = self._call.action == "hire"
         try:
             Ledger(tx).judge(spender, spend._replace(stage="request") if is_hire else spend, scopes)
@@ -277,35 +277,10 @@ class Admission:
             self._queue.mark_awaited([asked.id])
         return status == "pending" and self._in_force() is self._rulebook
 
-    def _arguments(self) -> Mapping[str, Any]:
-        """The arguments as the journal holds them: a seller's work is there only by its digest."""
-        arguments = self._call.arguments
-        work = "data" if "sample_id" in arguments else "results"
-        if self._handling.is_public and work in arguments:
-            return {**arguments, work: digest_of(arguments[work])}
-        return arguments
-
     def _facts(self) -> dict[str, Any]:
-        call, decision = self._call, self._decision
-        facts: dict[str, Any] = {
-            "call": self._id,
-            "action": call.action,
-            "arguments": "[withheld]"
-            if decision.code in ("private_key", "credential")
-            else self._arguments(),
-            "effect": decision.effect,
-            "risk": decision.risk,
-        }
-        optional = {
-            "reasons": decision.effect != "allow" and decision.reasons,
-            "spend": call.spend and call.spend.as_json(),
-            "fees": self._fees,
-            "policy": self._rulebook.digest,
-            "details": self._context.details,
-            "approved_by": call.writes and self._context.approved_by,
-            "hire_approval": call.writes and self._context.approved,
-        }
-        return facts | {name: value for name, value in optional.items() if value}
+        return facts_of(
+            self._id, self._call, self._handling, self._context, self._decision, self._rulebook.digest
+        )
 
     def _issue(self, approval_id: str | None = None) -> Ticket:
         self._ticket = Ticket(self._parts, self._id, self._call, self._context, self._handling, approval_id)

@@ -1,5 +1,6 @@
 """Keeping the accounts small, and their time right."""
 
+import time
 from collections import defaultdict
 
 from automorph_sdk.guard.budgets.accounts import MONTH, Account
@@ -48,6 +49,7 @@ def fold(tx: Transaction, before: float) -> int:
         ]
         account.forget_sums_from_before(cutoff)
         account.save(tx)
+    tx.execute("DELETE FROM guard_calls WHERE at < ?", (time.time() - 2 * MONTH,))  # Their rules are gone.
     for row in doomed:
         tx.execute("DELETE FROM guard_spends WHERE id = ? AND scope = ?", (row.id, row.scope))
     for row in summaries:

@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any, NamedTuple
 
-from automorph_sdk.common.commands import command_line
+from automorph_sdk.common.commands import command_line, command_prefix
 from automorph_sdk.guard.call import Spend
 
 #: The journal's kinds of entry that are sent, and what a notification calls them.
@@ -19,9 +19,8 @@ _TITLES = {
     "batch_paused": "A batch has paused",
 }
 _LONGEST = 400
-_LOOKALIKES = str.maketrans("<>[]*`@#&|\\~", "‹›［］∗ʼ＠＃＆｜＼∼")
+_LOOKALIKES = str.maketrans("<>[]*`@#&|\\~", "‹›［］∗'＠＃＆｜＼∼")
 _LINKS_AND_EMPHASIS = re.compile(r"://|(?<=\w)\.(?=[A-Za-z]{2})|\b_+|_+\b")
-_OUR_COMMAND = re.compile(r"`(automorph(?: [\w-]{1,64}){1,12})`")
 
 
 class Notification(NamedTuple):
@@ -43,15 +42,24 @@ def is_news(kind: str, data: object) -> bool:
 def plain(value: object) -> str:
     """Return what may be another agent's text as a line in which no chat finds markup, mention or link."""
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
-    text = _OUR_COMMAND.sub(r'"\1"', f"{text[:_LONGEST]}…" if len(text) > _LONGEST else text)
+    text = f"{text[:_LONGEST]}…" if len(text) > _LONGEST else text
     text = "".join(each if each.isprintable() else " " for each in text).translate(_LOOKALIKES)
     return _LINKS_AND_EMPHASIS.sub(lambda found: found[0].translate(str.maketrans("/._", "／․＿")), text)
+
+
+def _reason(reason: object, store: str) -> str:
+    """A command in a reason must work as printed, so the part that names the store is left as it is."""
+    prefix = command_prefix(store=store)
+    return f"'{prefix} ".join(map(plain, str(reason).split(f"`{prefix} ", 3)))
 
 
 def for_people(notification: Notification, store: str) -> tuple[str, str]:
     """Return a title and a body."""
     _, kind, time, run, data = notification
-    action, lines = plain(data.get("action")), [f"Why: {plain(why)}" for why in data.get("reasons") or ()]
+    action, lines = (
+        plain(data.get("action")),
+        [f"Why: {_reason(why, store)}" for why in data.get("reasons") or ()],
+    )
     if kind == "approval_requested":
         title = f"{action} awaits approval"
         if data.get("spend"):

@@ -1,0 +1,46 @@
+"""What the journal and the approval queue say of a call."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from automorph_sdk.guard.admission.judging import Handling
+from automorph_sdk.guard.call import Call, Decision
+from automorph_sdk.guard.context import Context
+from automorph_sdk.journal.redaction import digest_of
+
+
+def held_for_fees(call: Call, context: Context) -> int:
+    """What a job holds on top of its budget. A free job has no fees."""
+    is_job = call.spend and call.spend.amount and (call.action == "hire" or call.spend.stage == "request")
+    return context.extra_hold if is_job else 0
+
+
+def facts_of(
+    call_id: str, call: Call, handling: Handling, context: Context, decision: Decision, policy: str | None
+) -> dict[str, Any]:
+    is_leak = decision.code in ("private_key", "credential")
+    facts = {
+        "call": call_id,
+        "action": call.action,
+        "arguments": "[withheld]" if is_leak else _arguments(call, handling),
+        "effect": decision.effect,
+        "risk": decision.risk,
+    }
+    optional = {
+        "reasons": decision.effect != "allow" and decision.reasons,
+        "spend": call.spend and call.spend.as_json(),
+        "fees": held_for_fees(call, context),
+        "policy": policy,
+        "details": context.details,
+        "approved_by": call.writes and context.approved_by,
+        "hire_approval": call.writes and context.approved,
+    }
+    return facts | {name: value for name, value in optional.items() if value}
+
+
+def _arguments(call: Call, handling: Handling) -> Mapping[str, Any]:
+    """A seller's work is there only by its digest."""
+    work = "data" if "sample_id" in call.arguments else "results"
+    if handling.is_public and work in call.arguments:
+        return {**call.arguments, work: digest_of(call.arguments[work])}
+    return call.arguments
