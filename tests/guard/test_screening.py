@@ -5,6 +5,7 @@ import random
 import string
 
 import pytest
+from embit.bip39 import WORDLIST, mnemonic_from_bytes
 
 from automorph_sdk.errors import PolicyBlockError
 from automorph_sdk.guard import MaxSpend, Policy
@@ -32,8 +33,11 @@ CREDENTIALS = [
     f"eyJ{made_up(17)}.eyJ{made_up(40)}.{made_up(43)}",
     "postgresql://app:k8Hs0wq@db.example.com/shop",
     "5HueCGU8rMjxEXxiPuD5BDku4MkFqeZyd4dZ1jvhTVqvbTLvyTJ",  # The Bitcoin wiki's example of the format
+    mnemonic_from_bytes(bytes(range(7, 23))),
+    mnemonic_from_bytes(random.Random(2).randbytes(32)),
 ]
 PROSE = [
+    f"Translate these words: {' '.join(WORDLIST[:300])}",
     "Explain how to rotate an API key, a password and a private key, and where to keep the secret token.",
     "A PEM file starts with -----BEGIN PRIVATE KEY----- and ends with -----END PRIVATE KEY-----.",
     "OpenAI's keys start with sk- and GitHub's with ghp_; AWS's start with AKIA.",

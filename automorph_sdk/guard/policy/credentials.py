@@ -9,6 +9,7 @@ from hashlib import sha256
 from typing import Any
 
 from automorph_sdk.guard.policy.values import named_leaves
+from automorph_sdk.journal.redaction.secrets import is_seed_phrase
 
 #: Each kind, with the literal starts that it has and the pattern of the rest. A literal start is found fast.
 _KINDS = (
@@ -39,7 +40,8 @@ _KINDS = (
 )  # fmt: skip
 _BASE58 = "123456789ABCDEFGHJKLMNPQRSTUVWXYZabcdefghijkmnopqrstuvwxyz"
 _WIF = re.compile(rf"[5KL](?<!\w.)[{_BASE58}]{{50,51}}\b")
-_SHORTEST = 20
+_SHORT_WORDS = re.compile(r"\b(?:[a-z]{3,8}+[ ,\n]{1,2}+){11,}[a-z]{3,8}\b")
+_SHORTEST, _MOST_LISTED_WORDS = 20, 28
 
 
 def credential_in(arguments: Mapping[str, Any], exempt: Container[str]) -> str | None:
@@ -59,7 +61,23 @@ def find_credential(text: str) -> str | None:
             return kind
     if any(_has_checksum(found[0]) for found in _WIF.finditer(text)):
         return "a wallet's private key"
+    if any(_holds_seed_phrase(found[0].replace(",", " ").split()) for found in _SHORT_WORDS.finditer(text)):
+        return "a wallet's recovery phrase"
     return None
+
+
+def _holds_seed_phrase(words: list[str]) -> bool:
+    """Whether some of the words pass BIP 39's checksum. In a long list of its words, some would by chance."""
+    starts = [start for start in range(len(words) - 11) if is_seed_phrase([*words[start : start + 12]])]
+    if not starts or len(starts) > _MOST_LISTED_WORDS - 11:
+        return False
+    from embit.bip39 import mnemonic_is_valid
+
+    return any(
+        mnemonic_is_valid(" ".join(words[start : start + length]))
+        for start in starts
+        for length in (12, 15, 18, 21, 24)
+    )
 
 
 @cache
