@@ -6,7 +6,7 @@ import csv
 import time
 from collections.abc import Collection, Iterable
 from datetime import UTC, date, datetime
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TextIO
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TextIO, cast, get_args
 
 from automorph_sdk.common.times import timestamp
 
@@ -43,6 +43,8 @@ CREATE TABLE account_days (
 _DAY = 86_400
 _TRANSFERS = ("deposit", "send", "sweep")
 _EARNINGS = ("payout", "platform_fee")
+#: What a bare transfer is called, once a row of one of these kinds names its transaction.
+_EXPLAINED_BY = {"deposit": ("refund", "payout"), "send": ("escrow", "bid_fee", "registration_fee")}
 _COLUMNS = ("time", "job", "kind", "chain", "txid", "amount", "play_money", "note")
 
 
@@ -78,8 +80,13 @@ class DayTotal(NamedTuple):
     earned: int
 
 
+def kind_of_payment(purpose: str) -> Kind:
+    kind = purpose.replace(" ", "_")
+    return cast(Kind, kind) if kind in get_args(Kind) else "send"
+
+
 def declare_accounts(store: Store) -> None:
-    store.declare("accounts", _TABLES)
+    store.declare_lazily("accounts", _TABLES)
 
 
 class Accounts:
@@ -92,15 +99,14 @@ class Accounts:
     def record(self, *movements: Movement) -> None:
         """Save movements, all or none. One of amount 0 leaves no row.
 
-        Money that a wallet saw arrive is a deposit only until a refund or payout names its transaction.
+        Money that was seen to move is a deposit or a send only until a job's row names its transaction.
         """
         with self._store.transaction() as tx:
             for new in movements:
-                earlier = self._remove("key = ?", new.key)
-                if new.kind in ("refund", "payout"):
-                    self._remove("txid = ? AND kind = 'deposit'", new.txid)
-                explained = "SELECT 1 FROM account_rows WHERE txid = ? AND kind IN ('refund', 'payout')"
-                if not new.amount or (new.kind == "deposit" and tx.one(explained, (new.txid,))):
+                earlier = self._remove(new.key)
+                peers = self._select("txid = ?", new.txid)
+                self.forget(*(peer.key for peer in peers if new.kind in _EXPLAINED_BY.get(peer.kind, ())))
+                if not new.amount or any(peer.kind in _EXPLAINED_BY.get(new.kind, ()) for peer in peers):
                     continue
                 new = new._replace(time=earlier[0].time if earlier else new.time or time.time())
                 stored = new._asdict() | {"amount": str(new.amount), "play_money": int(new.play_money)}
@@ -111,7 +117,7 @@ class Accounts:
         """Remove the rows of a transaction that was replaced, or that a reorganisation undid."""
         with self._store.transaction():
             for key in keys:
-                self._remove("key = ?", key)
+                self._remove(key)
 
     def rows(
         self,
@@ -154,9 +160,9 @@ class Accounts:
             for key, kind, amount, chain, txid, job, holder, play, note, at in found
         ]
 
-    def _remove(self, condition: str, value: object) -> list[Movement]:
+    def _remove(self, key: str) -> list[Movement]:
         with self._store.transaction() as tx:
-            removed = self._select(condition, value)
+            removed = self._select("key = ?", key)
             for movement in removed:
                 tx.execute("DELETE FROM account_rows WHERE key = ?", (movement.key,))
                 self._add_to_day(movement, -movement.amount)

@@ -6,12 +6,14 @@ import os
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 from automorph_sdk.common.callbacks import call_back
 from automorph_sdk.errors import AutomorphError, ConnectionFailedError, JobError
 from automorph_sdk.money.chain import AsyncChain, Chain
 from automorph_sdk.money.wallet import (
+    DEFAULT_MAX_FEE_RATE,
     ManagedWallet,
     Payment,
     PaymentUnknownError,
@@ -21,8 +23,6 @@ from automorph_sdk.money.wallet import (
 )
 from automorph_sdk.money.wallets.manual import ManualWallet
 from automorph_sdk.money.wallets.sandbox import SandboxWallet
-
-DEFAULT_MAX_FEE_RATE = 60.0
 
 _object_ids: dict[int, str] = {}
 
@@ -34,9 +34,7 @@ class WalletAdapter:
         check_wallet(wallet)
         self.wallet = wallet
         self._managed = wallet if isinstance(wallet, ManagedWallet) else None
-        named, chain = getattr(wallet, "id", None), getattr(wallet, "chain", None)
-        #: The same for this wallet in every process, if it names itself; otherwise for this object alone.
-        self.id: str = named if isinstance(named, str) and named else _object_id(wallet)
+        chain = getattr(wallet, "chain", None)
         # A subclass could pay with anything.
         self.is_play = type(wallet) is SandboxWallet
         #: Whether a person pays, who can look in any wallet.
@@ -55,6 +53,15 @@ class WalletAdapter:
         self._find, self._now = getattr(wallet, "find", None), getattr(wallet, "now", None)
         self._broadcast = getattr(wallet, "broadcast", self.chain and self.chain.broadcast)
         self.can_find, self.can_broadcast = bool(self._find), bool(self._broadcast)
+
+    @cached_property
+    def id(self) -> str:
+        """The same for this wallet in every process, if it names itself; otherwise for this object alone.
+
+        The first look may wait for the wallet's store.
+        """
+        named = getattr(self.wallet, "id", None)
+        return named if isinstance(named, str) and named else _object_id(self.wallet)
 
     @classmethod
     def of(cls, wallet: Wallet | WalletAdapter) -> WalletAdapter:
@@ -95,6 +102,15 @@ class WalletAdapter:
         """Raise `NotPaidError` if the wallet is known to hold too little for a job that costs `amount`."""
         if self._managed and chain == "bitcoin":
             await ask_wallet(self._managed.require_funds, amount)
+
+    async def reserve(self, payments: Sequence[Payment], miner_fee: int | None) -> None:
+        """Have the wallet set aside what payments need, if it can. See `ManagedWallet.reserve`."""
+        if self._managed:
+            await ask_wallet(self._managed.reserve, payments, miner_fee)
+
+    async def release(self, payments: Sequence[Payment]) -> None:
+        if self._managed:
+            await ask_wallet(self._managed.release, payments)
 
     async def refund_address(self) -> str | None:
         """Return where a Bitcoin refund reaches this wallet, if it can say."""

@@ -38,6 +38,10 @@ class Bill:
     def due(self) -> list[Payment]:
         return [payment for payment in self.payments if self.txid(payment.purpose) is None]
 
+    @property
+    def cost(self) -> int:
+        return sum(payment.amount for payment in self.payments) + self.miner_fee
+
     def txid(self, purpose: str) -> str | None:
         """Return the transaction that paid for `purpose`, unless there is none or it can never confirm."""
         for payment, txid in zip(self.payments, self.txids, strict=False):

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import asyncio
 import logging
 import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, cast
+from itertools import count
+from typing import TYPE_CHECKING
 
 from automorph_sdk.common import observer
 from automorph_sdk.errors import GuardError, InvalidArgumentsError, JobError, OutcomeUnknownError
 from automorph_sdk.guard.context import acting
-from automorph_sdk.money.accounts import Accounts, Kind, Movement
+from automorph_sdk.money.accounts import Accounts, Movement, kind_of_payment
 from automorph_sdk.money.adapter import WalletAdapter, ask_wallet as ask_wallet, describe_failure
 from automorph_sdk.money.bills import Bill as Bill, declare_bills as declare_bills
 from automorph_sdk.money.wallet import NotPaidError, Payment, PaymentUnknownError, Wallet
@@ -39,6 +41,7 @@ class Cashier:
         self, name: str, store: Store, guard: Guard | None, fence: Callable[[], object] = lambda: None
     ) -> None:
         self._name, self._store, self._guard, self._fence = name, store, guard, fence
+        self._accounts = Accounts(store)
         self._doc: str | None = None
 
     async def load(self) -> Bill | None:
@@ -52,7 +55,7 @@ class Cashier:
         if bill and bill.in_doubt:
             payer = None if wallet is None else WalletAdapter.of(wallet)
             # That one wallet has no record of a payment says nothing of another. A person can look in any.
-            if not (payer and (payer.id == bill.in_doubt or payer.is_manual)):
+            if not (payer and (payer.is_manual or await _id_of(payer) == bill.in_doubt)):
                 raise PaymentUnknownError.about(bill.due[0])
             await self._settle_doubt(bill, await payer.find(bill.due[0]), payer)
         if bill:
@@ -96,10 +99,11 @@ class Cashier:
         if not bill.txids:
             bill.miner_fee = await self._quote_miners(bill, payer)
         await self._save(bill, durable=False)
-        ticket = await self._admit(bill, request_id, about or {})
+        ticket = await self._admit(bill, payer, request_id, about or {})
         try:
+            await payer.reserve(bill.due, None if bill.txids else bill.miner_fee)
             while bill.due:
-                if ticket and bill.txids:  # a wallet can take minutes over each payment
+                if ticket:  # a wallet can take minutes over each payment
                     await ticket.require_not_halted()
                 await self._send(bill, payer)
         finally:
@@ -108,16 +112,21 @@ class Cashier:
                 await ticket.succeeded()
             elif ticket and not bill.in_doubt:
                 await ticket.cancel()
+            if not (bill.txids or bill.in_doubt):
+                await payer.release(bill.payments)
 
-    async def follow(self, bill: Bill, wallet: Wallet | WalletAdapter | None) -> bool:
+    async def follow(
+        self, bill: Bill, wallet: Wallet | WalletAdapter | None, request_id: str | None = None
+    ) -> bool:
         """Look after the payments that were made, and tell whether all of the bill is confirmed for good.
 
         `bill.txids` follows each replacement. A payment that can never confirm is in `bill.due` again.
+        With `request_id`, the budgets learn what miners took in the end.
         """
         payer = None if wallet is None else WalletAdapter.of(wallet)
         if payer is None or payer.chain is None:
             return not bill.due
-        confirmed = True
+        confirmed, fees = True, []
         for payment in bill.payments:
             txid = bill.txid(payment.purpose)
             if txid is None or (progress := await payer.progress(payment, txid)) is None:
@@ -125,10 +134,15 @@ class Cashier:
             confirmed &= progress.confirmations >= payer.chain.depth
             if progress.txid is None:
                 bill.dropped.append(txid)
-            elif progress.bump_cost:
+                continue
+            bill.record(payment, progress.txid)
+            fees += [] if progress.miner_fee is None else [progress.miner_fee]
+            if progress.bump_cost:
                 await self._bump(payment, payer, progress.bump_cost)
-            else:
-                bill.record(payment, progress.txid)
+        if len(fees) == len(bill.payments) and sum(fees) != bill.miner_fee:
+            bill.miner_fee = sum(fees)
+            if self._guard and request_id:
+                await self._store.call(self._guard.budgets.correct_job, request_id, bill.cost, "bitcoin")
         if bill.to_json() != self._doc:
             await self._save(bill)
         return confirmed and not bill.due
@@ -142,9 +156,10 @@ class Cashier:
         return estimate
 
     async def _admit(
-        self, bill: Bill, request_id: str | None, about: Mapping[str, object]
+        self, bill: Bill, wallet: WalletAdapter, request_id: str | None, about: Mapping[str, object]
     ) -> AsyncTicket | None:
         """One admission covers the bill, so that no budget or approval can strand half of it."""
+        brake = await self._store.call(brake_reason, self._guard, wallet) if wallet.is_managed else None
         if self._guard is None:
             return None
         *fees, main = bill.due
@@ -153,27 +168,33 @@ class Cashier:
         arguments |= {"miner_fee": bill.miner_fee} if bill.miner_fee else {}
         arguments |= {"request_id": request_id} if request_id else {}
         # Once part of a bill is paid, the budgets have counted all of it.
-        cost = sum(payment.amount for payment in bill.due) + bill.miner_fee
-        spend = None if bill.txids else (cost, main.chain)
-        return await self._guard.admit_async(_ACTION, arguments, spend=spend, job=request_id)
+        spend = None if bill.txids else (bill.cost, main.chain)
+        return await self._guard.admit_async(
+            _ACTION, arguments, spend=spend, job=request_id, require_approval=None if bill.txids else brake
+        )
 
     async def _bump(self, payment: Payment, wallet: WalletAdapter, cost: int) -> None:
         if self._guard is None:
             await wallet.bump(payment, cost)
             return
-        arguments = {"address": payment.address, "miner_fee": cost, "chain": payment.chain}
+        arguments = {"purpose": payment.purpose, "miner_fee": cost, "chain": payment.chain}
         try:
             with acting(wait=False):
                 ticket = await self._guard.admit_async(_BUMP, arguments, spend=(cost, payment.chain))
         except GuardError as refusal:  # The payment may yet confirm as it is.
             log.warning("the miner's fee of %s was not raised: %s", payment, refusal)
             return
-        await (ticket.succeeded() if await wallet.bump(payment, cost) else ticket.cancel())
+        paid = 0
+        try:
+            paid = await wallet.bump(payment, cost)
+        finally:
+            await (ticket.succeeded(cost=paid) if paid else ticket.cancel())
 
     async def _send(self, bill: Bill, wallet: WalletAdapter) -> None:
         payment = bill.due[0]
-        await self._save(replace(bill, in_doubt=wallet.id))
-        bill.in_doubt = wallet.id
+        wallet_id = await _id_of(wallet)
+        await self._save(replace(bill, in_doubt=wallet_id))
+        bill.in_doubt = wallet_id
         try:
             txid = _checked_txid(await wallet.pay(payment))
         except NotPaidError:
@@ -198,7 +219,7 @@ class Cashier:
         observer.payment(payment.job or self._name, payment.purpose, payment.amount, payment.chain, txid)
         row = Movement(
             payment.key,
-            cast(Kind, payment.purpose.replace(" ", "_")),
+            kind_of_payment(payment.purpose),
             -payment.amount,
             payment.chain,
             txid,
@@ -208,7 +229,8 @@ class Cashier:
         )
 
         def record(accounts: Accounts) -> None:
-            if not (wallet and wallet.is_managed) and not accounts.rows(txid=txid):
+            known = any(other.kind == row.kind for other in accounts.rows(txid=txid))
+            if not (known or (wallet and wallet.is_managed)):
                 accounts.record(row)
 
         return await self._save(bill, fenced=fenced, accounts=record)
@@ -224,24 +246,43 @@ class Cashier:
         """Replace the version that was read. Of two processes that pay one bill, only one gets to."""
         doc = bill.to_json()
 
+        tries = count()
+
         def write() -> None:
+            # After an outage, the first try may turn out to have been committed.
+            expected = (self._doc or "", doc if next(tries) else "")
             with self._store.transaction(durable=durable) as tx:
                 if fenced:
                     self._fence()
                 if not tx.execute(
                     "INSERT INTO bills VALUES (?, ?) "
-                    "ON CONFLICT (id) DO UPDATE SET doc = excluded.doc WHERE bills.doc = ?",
-                    (self._name, doc, self._doc or ""),
+                    "ON CONFLICT (id) DO UPDATE SET doc = excluded.doc WHERE bills.doc IN (?, ?)",
+                    (self._name, doc, *expected),
                 ):
                     raise JobError("another process is making this payment", code="job_busy")
                 if accounts:
-                    accounts(Accounts(self._store))
+                    accounts(self._accounts)
             self._doc = doc
 
-        await self._store.call(write)
+        await self._store.call_patiently(write)
 
     async def _square_budgets(self, bill: Bill) -> None:
         await square_reservations(self._guard, self._name, _ACTION, ran=bool(bill.txids))
+        if bill.miner_fee:  # A bump that was cut short may have been saved.
+            await square_reservations(self._guard, self._name, _BUMP, ran=True)
+
+
+def brake_reason(guard: Guard | None, wallet: WalletAdapter) -> str | None:
+    """Return why a person must approve whatever the built-in wallet pays: on mainnet, until there is a budget."""
+    if not wallet.is_managed or wallet.network != "mainnet":
+        return None
+    if guard is None:
+        raise NotPaidError(
+            "on mainnet the wallet pays only past a guard, and this client has none",
+            code="no_budget",
+            hint="Open the client from a profile, or pass guard=.",
+        )
+    return None if guard.has_budget("bitcoin") else "this is real bitcoin, and no budget limits it"
 
 
 async def square_reservations(
@@ -259,6 +300,10 @@ async def square_reservations(
 
     if guard:
         await guard.store.call(square, guard)
+
+
+async def _id_of(wallet: WalletAdapter) -> str:
+    return await asyncio.to_thread(lambda: wallet.id) if wallet.is_managed else wallet.id
 
 
 def _checked_txid(txid: object) -> str:

@@ -14,6 +14,10 @@ from automorph_sdk.common.amounts import describe_amount
 from automorph_sdk.errors import InvalidArgumentsError, JobError
 
 
+#: In sat/vB. At this rate, the two payments of a job cost 18,480 sats.
+DEFAULT_MAX_FEE_RATE = 60.0
+
+
 @dataclass(frozen=True)
 class Payment:
     """One transfer, which a wallet makes in a transaction of its own."""
@@ -89,7 +93,8 @@ class Progress(NamedTuple):
 
     txid: str | None
     confirmations: int = 0
-    miner_fee: int = 0
+    #: Apart from what bumps have added.
+    miner_fee: int | None = None
     #: What it would cost to raise the fee, once blocks have passed the payment over; otherwise 0.
     bump_cost: int = 0
 
@@ -109,6 +114,17 @@ class ManagedWallet(ABC):
     @abstractmethod
     def require_funds(self, amount: int) -> None:
         """Raise `NotPaidError` unless the wallet can pay a job that costs `amount`."""
+
+    @abstractmethod
+    def reserve(self, payments: Sequence[Payment], miner_fee: int | None) -> None:
+        """Set aside what payments need, so that others cannot leave them half made, or raise `NotPaidError`.
+
+        `miner_fee` is what was quoted for them, or None for the rest of a bill that is begun.
+        """
+
+    @abstractmethod
+    def release(self, payments: Sequence[Payment]) -> None:
+        """Give up what was set aside."""
 
     @abstractmethod
     def address(self) -> str:

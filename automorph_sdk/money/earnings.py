@@ -1,0 +1,150 @@
+"""The money at an agent's identity key, where the marketplace pays it: finding it, and sweeping it."""
+
+import math
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from embit.script import Script, Witness
+from embit.transaction import SIGHASH, Transaction, TransactionInput, TransactionOutput
+
+from automorph_sdk.errors import InvalidArgumentsError
+from automorph_sdk.money.accounts import Accounts, Kind, Movement
+from automorph_sdk.money.chain import Coin
+from automorph_sdk.money.chains.blocks import read_transaction
+from automorph_sdk.money.chains.play import PlayChain
+from automorph_sdk.money.chains.server import ChainServer
+from automorph_sdk.ptlc.address import parse_address
+from automorph_sdk.ptlc.payout import key_scripts
+from automorph_sdk.ptlc.refund import _DUST_LIMITS as DUST_LIMITS
+from automorph_sdk.ptlc.taproot import tagged_hash, x_only
+from automorph_sdk.signing.signer import Signer
+
+#: The most that spending each kind of address adds to a transaction.
+_INPUT_VSIZES = {"tr({})": 57.5, "rawtr({})": 57.5, "wpkh({})": 68, "sh(wpkh({}))": 91, "pkh({})": 148.25}
+_MAX_INPUTS = 500
+_REPLACEABLE = 0xFFFFFFFD
+
+
+class KeyCoin(NamedTuple):
+    coin: Coin
+    #: The descriptor of its address, with `{}` for the key.
+    form: str
+    script: bytes
+
+
+class Sweep(NamedTuple):
+    coins: Sequence[KeyCoin]
+    script: bytes
+    amount: int
+    fee: int
+
+
+def key_coins(chain: ChainServer, public_key: str) -> list[KeyCoin]:
+    """Return every coin that was ever paid to any address of a key."""
+    scripts = key_scripts(public_key).items()
+    return [KeyCoin(coin, form, script) for form, script in scripts for coin in chain.script_coins(script)]
+
+
+def plan_sweep(coins: Sequence[KeyCoin], to: str, network: str, fee_rate: float, *, replace: bool) -> Sweep:
+    """Spend the confirmed coins that are worth their fee; with `replace`, also those of a waiting sweep."""
+    address = parse_address(to, network)
+    if network not in address.networks or address.kind not in DUST_LIMITS:
+        raise InvalidArgumentsError(f"{to} is not an address that can be paid on {network}", code="wrong_network")
+    unspent = [
+        one
+        for one in coins
+        if one.coin.confirmations and not (one.coin.spent_confirmations if replace else one.coin.spent_by)
+    ]
+    useful = [one for one in unspent if one.coin.amount > fee_rate * _INPUT_VSIZES[one.form]]
+    useful = sorted(useful, key=lambda one: -one.coin.amount)[:_MAX_INPUTS]
+    inputs = sum(_INPUT_VSIZES[one.form] for one in useful) + (2 if len(useful) > 252 else 0)
+    fee = math.ceil(fee_rate * math.ceil(10.5 + inputs + 9 + len(address.script)))
+    amount = sum(one.coin.amount for one in useful) - fee
+    if amount < max(fee, DUST_LIMITS[address.kind]):
+        held = sum(one.coin.amount for one in unspent)
+        raise InvalidArgumentsError(
+            f"the agent's {held:,} confirmed sats are not worth sweeping at {fee_rate:g} sat/vB"
+            if held
+            else "the agent's key holds no confirmed, unspent coin",
+            code="nothing_to_sweep",
+            hint="Nothing was sent. To speed up a sweep that is waiting, repeat it with a higher --fee-rate.",
+        )
+    return Sweep(useful, address.script, amount, fee)
+
+
+def sign_sweep(sweep: Sweep, signer: Signer) -> str:
+    """Return the signed transaction, in hex."""
+    inputs = [
+        TransactionInput(bytes.fromhex(one.coin.txid), one.coin.vout, sequence=_REPLACEABLE)
+        for one in sweep.coins
+    ]
+    transaction = Transaction(2, inputs, [TransactionOutput(sweep.amount, Script(sweep.script))])
+    scripts, amounts = [Script(one.script) for one in sweep.coins], [one.coin.amount for one in sweep.coins]
+    key, forms = bytes.fromhex(signer.public_key), key_scripts(signer.public_key)
+    legacy = Script(forms["pkh({})"])
+
+    def ecdsa(digest: bytes) -> bytes:
+        return signer.sign_ecdsa(digest) + bytes([SIGHASH.ALL])
+
+    for index, (spend, one) in enumerate(zip(inputs, sweep.coins, strict=True)):
+        if "tr(" in one.form:
+            tweak = None if "raw" in one.form else tagged_hash("TapTweak", x_only(signer.public_key))
+            digest = transaction.sighash_taproot(index, scripts, amounts)
+            spend.witness = Witness([signer.sign_schnorr(digest, tweak)])
+        elif "wpkh" in one.form:
+            spend.witness = Witness([ecdsa(transaction.sighash_segwit(index, legacy, one.coin.amount)), key])
+            spend.script_sig = _pushes(forms["wpkh({})"]) if one.form.startswith("sh") else Script(b"")
+        else:
+            spend.script_sig = _pushes(ecdsa(transaction.sighash_legacy(index, legacy)), key)
+    return str(transaction.serialize().hex())
+
+
+def _pushes(*items: bytes) -> Script:
+    return Script(b"".join(bytes([len(item)]) + item for item in items))
+
+
+def account_for_key(accounts: Accounts, chain: ChainServer, public_key: str) -> list[KeyCoin]:
+    """Record what the chain shows at a key and no job has: deposits, and sweeps. Return the key's coins."""
+    coins, prefix = key_coins(chain, public_key), f"{public_key} chain "
+    scripts, gains = set(key_scripts(public_key).values()), dict[str, int]()
+    spenders = {one.coin.spent_by: one.coin.spent_confirmations for one in coins if one.coin.spent_by}
+    for coin in (one.coin for one in coins):
+        if coin.confirmations or coin.txid in spenders or coin.spent_by:
+            gains[coin.txid] = gains.get(coin.txid, 0) + coin.amount
+        if coin.spent_by:
+            gains[coin.spent_by] = gains.get(coin.spent_by, 0) - coin.amount
+
+    def row(key: str, kind: Kind, amount: int, txid: str) -> Movement:
+        return Movement(prefix + key, kind, amount, "bitcoin", txid, holder=public_key)
+
+    rows = [row(txid, "deposit", gain, txid) for txid, gain in gains.items() if txid not in spenders]
+    for txid, raw in chain.transactions(spenders).items():
+        sent = sum(amount for script, amount in read_transaction(raw).outputs if script not in scripts)
+        fee = max(0, -gains[txid] - sent)  # With another's coins beside ours, our share is not known.
+        rows += [row(txid, "sweep", gains[txid] + fee, txid), row(f"{txid} fee", "miner_fee", -fee, txid)]
+    earlier = {old.key for old in accounts.rows(holders=[public_key]) if old.key.startswith(prefix)}
+    accounts.forget(*earlier - {new.key for new in rows})
+    accounts.record(*rows)
+    return coins
+
+
+def account_for_play_money(accounts: Accounts, chain: PlayChain, public_key: str) -> None:
+    """Record the play money that came or went outside any job: the welcome gift, the faucet, payments."""
+    known = {row.txid for row in accounts.rows(holders=[public_key])}
+    accounts.record(
+        *(
+            Movement(
+                f"{public_key} play {moved['chain']} {moved['txid']}",
+                "deposit" if moved["amount"] > 0 else "send",
+                moved["amount"],
+                moved["chain"],
+                moved["txid"],
+                holder=public_key,
+                play_money=True,
+                time=min(time.time(), moved["time"] or 0),
+            )
+            for moved in chain.control("history", of=public_key)
+            if moved["txid"] is None or moved["txid"] not in known
+        )
+    )

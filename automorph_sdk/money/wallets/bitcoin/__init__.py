@@ -1,0 +1,1 @@
+"""The built-in Bitcoin wallet. The store holds its transactions; BDK holds its keys."""

@@ -1,0 +1,88 @@
+"""A profile's wallet.json: the seed, the public descriptors, the chain server and the limits."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+from automorph_sdk.common.files import create_private_file, replacing
+from automorph_sdk.errors import InvalidArgumentsError, StoreError
+
+WALLET_FILE = "wallet.json"
+_VERSION = 1
+
+
+class Settings(Struct, frozen=True):
+    network: Literal["mainnet", "testnet", "signet", "regtest"]
+    node: str
+    #: For receiving and for change. They can only watch.
+    descriptors: tuple[str, str]
+    #: The mnemonic, as an armoured age file or in the clear.
+    seed: str
+    max_fee_rate: Annotated[float, Meta(ge=1, le=2000)]
+    confirmations: Annotated[int, Meta(ge=1, le=100)]
+
+    def __repr__(self) -> str:
+        return f"Settings(network={self.network!r})"
+
+
+def check_settings(fields: dict[str, Any]) -> Settings:
+    try:
+        return msgspec.convert(fields, Settings)
+    except msgspec.ValidationError as error:
+        raise InvalidArgumentsError(f"the wallet's settings are wrong: {error}") from None
+
+
+def read_settings(path: Path) -> Settings:
+    try:
+        return check_settings(_read(path))
+    except InvalidArgumentsError as error:
+        raise damaged(path, str(error)) from None
+
+
+def create_settings(path: Path, settings: Settings) -> None:
+    if not create_private_file(path, _encode({"version": _VERSION, **msgspec.structs.asdict(settings)})):
+        raise already_there(path)
+
+
+def change_settings(path: Path, changes: dict[str, Any]) -> Settings:
+    fields = _read(path) | changes
+    settings = check_settings(fields)
+    with replacing(path) as file:
+        file.write(_encode(fields))
+    return settings
+
+
+def already_there(path: Path) -> InvalidArgumentsError:
+    return InvalidArgumentsError(
+        f"the profile {path.parent.name} already has a wallet",
+        code="wallet_exists",
+        hint="A wallet is never overwritten. Use it, or name another profile with --profile.",
+    )
+
+
+def damaged(path: Path, cause: str) -> StoreError:
+    return StoreError(
+        f"cannot use {path}: {cause}",
+        code="damaged_wallet",
+        hint="Mend it, or move it aside and run `automorph wallet restore`. It may hold the only seed.",
+    )
+
+
+def _encode(fields: dict[str, Any]) -> bytes:
+    return f"{json.dumps(fields, indent=2)}\n".encode()
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        fields = json.loads(path.read_bytes())
+    except OSError as error:
+        raise damaged(path, str(error.strerror)) from error
+    except (ValueError, RecursionError) as error:
+        # The parser's error holds the whole text, seed included, so it is not chained.
+        raise damaged(path, f"it is not valid JSON ({error})") from None
+    if not isinstance(fields, dict) or fields.get("version") != _VERSION:
+        raise damaged(path, f"it is not a wallet of version {_VERSION}, which this release reads")
+    return fields
