@@ -8,6 +8,8 @@ from automorph_sdk.common.callbacks import call_back
 #: No Taproot output under 330 sats is relayed, and a refund of 138 vB must leave one at 2 sat/vB.
 _SMALLEST_ESCROWS = {"bitcoin": 330 + 2 * 138}
 _MAINNET_DEPTH = 3
+#: The number of blocks within which a transaction should confirm.
+FEE_TARGET = 3
 
 
 class Tip(NamedTuple):

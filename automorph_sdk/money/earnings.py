@@ -2,28 +2,31 @@
 
 import math
 import time
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from embit.hashes import tagged_hash
 from embit.script import Script, Witness
 from embit.transaction import SIGHASH, Transaction, TransactionInput, TransactionOutput
 
 from automorph_sdk.errors import InvalidArgumentsError
 from automorph_sdk.money.accounts import Accounts, Kind, Movement
 from automorph_sdk.money.chain import Coin
-from automorph_sdk.money.chains.blocks import read_transaction
+from automorph_sdk.money.chains.blocks import REPLACEABLE, read_transaction
 from automorph_sdk.money.chains.play import PlayChain
 from automorph_sdk.money.chains.server import ChainServer
 from automorph_sdk.ptlc.address import parse_address
 from automorph_sdk.ptlc.payout import key_scripts
 from automorph_sdk.ptlc.refund import _DUST_LIMITS as DUST_LIMITS
-from automorph_sdk.ptlc.taproot import tagged_hash, x_only
+from automorph_sdk.ptlc.taproot import x_only
 from automorph_sdk.signing.signer import Signer
 
 #: The most that spending each kind of address adds to a transaction.
 _INPUT_VSIZES = {"tr({})": 57.5, "rawtr({})": 57.5, "wpkh({})": 68, "sh(wpkh({}))": 91, "pkh({})": 148.25}
 _MAX_INPUTS = 500
-_REPLACEABLE = 0xFFFFFFFD
+_FROM_CHAIN = "chain "
+_SWEEP_KINDS: tuple[Kind, ...] = ("sweep", "miner_fee")
 
 
 class KeyCoin(NamedTuple):
@@ -50,7 +53,9 @@ def plan_sweep(coins: Sequence[KeyCoin], to: str, network: str, fee_rate: float,
     """Spend the confirmed coins that are worth their fee; with `replace`, also those of a waiting sweep."""
     address = parse_address(to, network)
     if network not in address.networks or address.kind not in DUST_LIMITS:
-        raise InvalidArgumentsError(f"{to} is not an address that can be paid on {network}", code="wrong_network")
+        raise InvalidArgumentsError(
+            f"{to} is not an address that can be paid on {network}", code="wrong_network"
+        )
     unspent = [
         one
         for one in coins
@@ -76,7 +81,7 @@ def plan_sweep(coins: Sequence[KeyCoin], to: str, network: str, fee_rate: float,
 def sign_sweep(sweep: Sweep, signer: Signer) -> str:
     """Return the signed transaction, in hex."""
     inputs = [
-        TransactionInput(bytes.fromhex(one.coin.txid), one.coin.vout, sequence=_REPLACEABLE)
+        TransactionInput(bytes.fromhex(one.coin.txid), one.coin.vout, sequence=REPLACEABLE)
         for one in sweep.coins
     ]
     transaction = Transaction(2, inputs, [TransactionOutput(sweep.amount, Script(sweep.script))])
@@ -106,27 +111,41 @@ def _pushes(*items: bytes) -> Script:
 
 def account_for_key(accounts: Accounts, chain: ChainServer, public_key: str) -> list[KeyCoin]:
     """Record what the chain shows at a key and no job has: deposits, and sweeps. Return the key's coins."""
-    coins, prefix = key_coins(chain, public_key), f"{public_key} chain "
-    scripts, gains = set(key_scripts(public_key).values()), dict[str, int]()
+    coins, scripts = key_coins(chain, public_key), set(key_scripts(public_key).values())
     spenders = {one.coin.spent_by: one.coin.spent_confirmations for one in coins if one.coin.spent_by}
+    gains = Counter[str]()
     for coin in (one.coin for one in coins):
         if coin.confirmations or coin.txid in spenders or coin.spent_by:
-            gains[coin.txid] = gains.get(coin.txid, 0) + coin.amount
+            gains[coin.txid] += coin.amount
         if coin.spent_by:
-            gains[coin.spent_by] = gains.get(coin.spent_by, 0) - coin.amount
-
-    def row(key: str, kind: Kind, amount: int, txid: str) -> Movement:
-        return Movement(prefix + key, kind, amount, "bitcoin", txid, holder=public_key)
-
-    rows = [row(txid, "deposit", gain, txid) for txid, gain in gains.items() if txid not in spenders]
+            gains[coin.spent_by] -= coin.amount
+    rows = [_row(public_key, txid, "deposit", gain) for txid, gain in gains.items() if txid not in spenders]
     for txid, raw in chain.transactions(spenders).items():
         sent = sum(amount for script, amount in read_transaction(raw).outputs if script not in scripts)
         fee = max(0, -gains[txid] - sent)  # With another's coins beside ours, our share is not known.
-        rows += [row(txid, "sweep", gains[txid] + fee, txid), row(f"{txid} fee", "miner_fee", -fee, txid)]
-    earlier = {old.key for old in accounts.rows(holders=[public_key]) if old.key.startswith(prefix)}
+        rows += [
+            _row(public_key, txid, "sweep", gains[txid] + fee),
+            _row(public_key, txid, "miner_fee", -fee),
+        ]
+    earlier = {old.key for old in accounts.rows(holders=[public_key]) if old.key.startswith(_FROM_CHAIN)}
     accounts.forget(*earlier - {new.key for new in rows})
     accounts.record(*rows)
     return coins
+
+
+def account_for_sweep(accounts: Accounts, sweep: Sweep, txid: str, public_key: str) -> None:
+    """Record a sweep that was just sent, in place of any that it replaces."""
+    replaced = {one.coin.spent_by for one in sweep.coins if one.coin.spent_by}
+    accounts.forget(*(_row(public_key, old, kind, 0).key for old in replaced for kind in _SWEEP_KINDS))
+    accounts.record(
+        _row(public_key, txid, "sweep", -sweep.amount), _row(public_key, txid, "miner_fee", -sweep.fee)
+    )
+
+
+def _row(public_key: str, txid: str, kind: Kind, amount: int) -> Movement:
+    return Movement(
+        f"{_FROM_CHAIN}{public_key} {txid} {kind}", kind, amount, "bitcoin", txid, holder=public_key
+    )
 
 
 def account_for_play_money(accounts: Accounts, chain: PlayChain, public_key: str) -> None:

@@ -138,7 +138,7 @@ class Cashier:
             bill.record(payment, progress.txid)
             fees += [] if progress.miner_fee is None else [progress.miner_fee]
             if progress.bump_cost:
-                await self._bump(payment, payer, progress.bump_cost)
+                await raise_fee(self._guard, payer, payment, progress.bump_cost)
         if len(fees) == len(bill.payments) and sum(fees) != bill.miner_fee:
             bill.miner_fee = sum(fees)
             if self._guard and request_id:
@@ -159,7 +159,9 @@ class Cashier:
         self, bill: Bill, wallet: WalletAdapter, request_id: str | None, about: Mapping[str, object]
     ) -> AsyncTicket | None:
         """One admission covers the bill, so that no budget or approval can strand half of it."""
-        brake = await self._store.call(brake_reason, self._guard, wallet) if wallet.is_managed else None
+        brake = (
+            await self._store.call(brake_reason, self._guard, wallet.network) if wallet.is_managed else None
+        )
         if self._guard is None:
             return None
         *fees, main = bill.due
@@ -172,23 +174,6 @@ class Cashier:
         return await self._guard.admit_async(
             _ACTION, arguments, spend=spend, job=request_id, require_approval=None if bill.txids else brake
         )
-
-    async def _bump(self, payment: Payment, wallet: WalletAdapter, cost: int) -> None:
-        if self._guard is None:
-            await wallet.bump(payment, cost)
-            return
-        arguments = {"purpose": payment.purpose, "miner_fee": cost, "chain": payment.chain}
-        try:
-            with acting(wait=False):
-                ticket = await self._guard.admit_async(_BUMP, arguments, spend=(cost, payment.chain))
-        except GuardError as refusal:  # The payment may yet confirm as it is.
-            log.warning("the miner's fee of %s was not raised: %s", payment, refusal)
-            return
-        paid = 0
-        try:
-            paid = await wallet.bump(payment, cost)
-        finally:
-            await (ticket.succeeded(cost=paid) if paid else ticket.cancel())
 
     async def _send(self, bill: Bill, wallet: WalletAdapter) -> None:
         payment = bill.due[0]
@@ -272,9 +257,28 @@ class Cashier:
             await square_reservations(self._guard, self._name, _BUMP, ran=True)
 
 
-def brake_reason(guard: Guard | None, wallet: WalletAdapter) -> str | None:
-    """Return why a person must approve whatever the built-in wallet pays: on mainnet, until there is a budget."""
-    if not wallet.is_managed or wallet.network != "mainnet":
+async def raise_fee(guard: Guard | None, wallet: WalletAdapter, payment: Payment, cost: int) -> None:
+    """Bump a payment if the guard allows what that costs. If not, it may yet confirm as it is."""
+    if guard is None:
+        await wallet.bump(payment, cost)
+        return
+    arguments = {"purpose": payment.purpose, "miner_fee": cost, "chain": payment.chain}
+    try:
+        with acting(wait=False):
+            ticket = await guard.admit_async(_BUMP, arguments, spend=(cost, payment.chain))
+    except GuardError as refusal:
+        log.warning("the miner's fee of %s was not raised: %s", payment, refusal)
+        return
+    paid = 0
+    try:
+        paid = await wallet.bump(payment, cost)
+    finally:
+        await (ticket.succeeded(cost=paid) if paid else ticket.cancel())
+
+
+def brake_reason(guard: Guard | None, network: str | None) -> str | None:
+    """Return why a person must approve what the built-in wallet pays: on mainnet, until there is a budget."""
+    if network != "mainnet":
         return None
     if guard is None:
         raise NotPaidError(

@@ -13,7 +13,6 @@ from automorph_sdk._lazy import lazy_exports
 from automorph_sdk.common.amounts import describe_amount
 from automorph_sdk.errors import InvalidArgumentsError, JobError
 
-
 #: In sat/vB. At this rate, the two payments of a job cost 18,480 sats.
 DEFAULT_MAX_FEE_RATE = 60.0
 
@@ -141,6 +140,18 @@ class ManagedWallet(ABC):
     @abstractmethod
     def bump(self, payment: Payment, most: int) -> int:
         """Raise the fee of a payment that is due for it, by no more than `most`. Return what that cost."""
+
+
+def checked_fee_rate(rate: float, cap: float) -> float:
+    """Return a rate in sat/vB, or refuse to start a payment at it."""
+    if not 1 <= rate <= cap:
+        raise NotPaidError(
+            f"the fee rate is {rate:g} sat/vB, and the wallet pays from 1 to {cap:g}",
+            code="fee_rate_too_high",
+            hint="Nothing was paid. Wait for fees to fall, check the chain server's estimate, or run "
+            "`automorph wallet set --max-fee-rate N`.",
+        )
+    return rate
 
 
 def check_wallet(wallet: object) -> None:

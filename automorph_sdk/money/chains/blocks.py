@@ -12,6 +12,8 @@ from automorph_sdk.ptlc.transaction import EMBIT_FAILURES
 #: A transaction's id and the index of one of its outputs.
 Outpoint = tuple[str, int]
 
+#: The sequence number that lets a transaction be replaced (BIP 125).
+REPLACEABLE = 0xFFFFFFFD
 #: The work of difficulty 2**43, a level that mainnet has stayed above since 2020.
 _MAINNET_TARGET = 0xFFFF << (208 - 43)
 

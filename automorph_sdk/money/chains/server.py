@@ -42,7 +42,7 @@ _STALE_SECONDS = {"mainnet": 4 * 3600}
 _FALLBACK_FEE_RATE = 2.0
 _AT_ONCE = 16
 _ALREADY_KNOWN = re.compile(r"already.(in|known|have)", re.IGNORECASE)
-_HINT = "Nothing was lost. Try again, or choose another server with `automorph wallet node URL`."
+_HINT = "Nothing was lost. Try again, or choose another server with `automorph wallet set --node URL`."
 
 
 def chain_error(message: str, code: str) -> ConnectionFailedError:

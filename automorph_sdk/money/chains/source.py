@@ -53,5 +53,5 @@ def refusal(reason: object) -> ToolError:
     return ToolError(
         f"the chain server refused: {' '.join(str(reason).split())[:200]!r}",
         code="chain_refused",
-        hint="If this lasts, try another server with `automorph wallet node URL`.",
+        hint="If this lasts, try another server with `automorph wallet set --node URL`.",
     )

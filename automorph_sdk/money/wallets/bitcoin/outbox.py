@@ -3,15 +3,14 @@
 import logging
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 
 from embit.script import Script
 from embit.transaction import Transaction, TransactionInput, TransactionOutput
 
-from automorph_sdk.errors import AutomorphError, ConnectionFailedError, ToolError
-from automorph_sdk.money.chains.blocks import read_transaction
+from automorph_sdk.errors import ConnectionFailedError, ToolError
+from automorph_sdk.money.chain import FEE_TARGET
+from automorph_sdk.money.chains.blocks import REPLACEABLE, read_transaction
 from automorph_sdk.money.chains.server import ChainServer
 from automorph_sdk.money.wallets.bitcoin.keys import PrivateKeys, PublicKeys
 from automorph_sdk.money.wallets.bitcoin.planning import Plan
@@ -21,10 +20,6 @@ from automorph_sdk.money.wallets.bitcoin.sync import sync
 
 log = logging.getLogger(__name__)
 
-#: Signals that the transaction may be replaced (BIP 125).
-REPLACEABLE = 0xFFFFFFFD
-#: The number of blocks within which a transaction should confirm.
-FEE_TARGET = 3
 _FRESH_SECONDS = {"regtest": 0.25}
 _DEFAULT_FRESH_SECONDS = 10
 
@@ -83,11 +78,15 @@ class Outbox:
                 except ToolError as refusal:
                     refusals[record.txid] = str(refusal)
                     if record.txid not in self.refusals:
-                        log.warning("transaction %s is saved, and will be sent again: %s", record.txid, refusal)
+                        log.warning(
+                            "transaction %s is saved, and will be sent again: %s", record.txid, refusal
+                        )
             self.refusals = refusals
             if sent:
                 with self._storage.locked() as state:
-                    unseen = [one for one in state.records.values() if one.txid in sent and one.height is None]
+                    unseen = [
+                        one for one in state.records.values() if one.txid in sent and one.height is None
+                    ]
                     self._storage.save(state, [replace(record, height=0) for record in unseen])
             return bool(sent)
 

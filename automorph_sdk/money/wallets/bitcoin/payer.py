@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from automorph_sdk.errors import AutomorphError, InvalidArgumentsError, StoreError
 from automorph_sdk.money.chains.server import ChainServer
-from automorph_sdk.money.wallet import ManagedWallet, NotPaidError, Payment, Progress
+from automorph_sdk.money.wallet import ManagedWallet, NotPaidError, Payment, Progress, checked_fee_rate
 from automorph_sdk.money.wallets.bitcoin import planning
 from automorph_sdk.money.wallets.bitcoin.keys import PrivateKeys, PublicKeys
 from automorph_sdk.money.wallets.bitcoin.outbox import Outbox
@@ -89,7 +89,9 @@ class Payer(ManagedWallet):
         if not (record := _current(state, versions.get("settled") or versions.get("open", []))):
             return Progress(None) if versions else None
         bump = self._plan_bump(state, record.txid)
-        return Progress(record.txid, state.depth(record), record.fee - record.raised, bump.cost if bump else 0)
+        return Progress(
+            record.txid, state.depth(record), record.fee - record.raised, bump.cost if bump else 0
+        )
 
     def bump(self, payment: Payment, most: int) -> int:
         signer = self._signer()
@@ -99,16 +101,18 @@ class Payer(ManagedWallet):
             if bump is None or bump.cost > most:
                 return 0
             old, new = bump.replaced, self._outbox.sign(state, bump.plan, signer)
-            new = replace(new, payment=old.payment, purpose=old.purpose, job=old.job, raised=old.raised + bump.cost)
+            new = replace(
+                new, payment=old.payment, purpose=old.purpose, job=old.job, raised=old.raised + bump.cost
+            )
             self._storage.save(state, [new])
         log.info("transaction %s replaces %s, and pays miners %d sats more", new.txid, old.txid, bump.cost)
         self._send_saved()
         return bump.cost
 
-    def estimate_fee(self, payments: Sequence[Payment]) -> int:
+    def estimate_fee(self, payments: Sequence[Payment], fee_rate: float | None = None) -> int:
         with _nothing_paid():
             state = self._outbox.refresh()
-            rate = self._checked_rate(None)
+            rate = self._checked_rate(fee_rate)
             return sum(math.ceil(rate * self._vsize(state, payment, rate)) for payment in payments)
 
     def require_funds(self, amount: int) -> None:
@@ -126,7 +130,9 @@ class Payer(ManagedWallet):
             rate = min(self._outbox.fee_rate, self.max_fee_rate)
             sizes = [self._vsize(state, payment, rate) for payment in unpaid]
         rate = rate if miner_fee is None else max(1, min(rate, miner_fee / sum(sizes)))
-        holds = [Hold(one.amount + math.ceil(rate * size), rate) for one, size in zip(unpaid, sizes, strict=True)]
+        holds = [
+            Hold(one.amount + math.ceil(rate * size), rate) for one, size in zip(unpaid, sizes, strict=True)
+        ]
         with self._storage.locked() as state:
             if miner_fee is not None:  # The rest of a bill that is begun takes what there is.
                 self._require_free(state, sum(hold.amount for hold in holds), unpaid)
@@ -147,18 +153,25 @@ class Payer(ManagedWallet):
     def _plan_bump(self, state: WalletState, txid: str) -> planning.Bump | None:
         if (record := state.live.get(txid)) is None or record.height:
             return None
-        return planning.plan_bump(state, record, self._outbox.fee_rate, self.max_fee_rate, self._outbox.priced_out)
+        return planning.plan_bump(
+            state, record, self._outbox.fee_rate, self.max_fee_rate, self._outbox.priced_out
+        )
 
     def _script(self, payment: Payment) -> bytes:
         if payment.chain != "bitcoin":
-            raise InvalidArgumentsError(f"a Bitcoin wallet cannot pay on {payment.chain}", code="wrong_network")
+            raise InvalidArgumentsError(
+                f"a Bitcoin wallet cannot pay on {payment.chain}", code="wrong_network"
+            )
         address = parse_address(payment.address, self.network)
         if self.network not in address.networks or address.kind == "future":
             raise InvalidArgumentsError(
-                f"{payment.address} is not an address that can be paid on {self.network}", code="wrong_network"
+                f"{payment.address} is not an address that can be paid on {self.network}",
+                code="wrong_network",
             )
         if payment.amount < (least := DUST_LIMITS[address.kind]):
-            raise InvalidArgumentsError(f"nodes do not relay {payment}: the least is {least} sats", code="dust")
+            raise InvalidArgumentsError(
+                f"nodes do not relay {payment}: the least is {least} sats", code="dust"
+            )
         return address.script
 
     def _vsize(self, state: WalletState, payment: Payment, rate: float) -> int:
@@ -167,15 +180,7 @@ class Payer(ManagedWallet):
         return planning.vsize(len(inputs) if inputs else 1, script)
 
     def _checked_rate(self, chosen: float | None) -> float:
-        rate = chosen or self._outbox.fee_rate
-        if not 1 <= rate <= self.max_fee_rate:
-            source = "the fee rate is" if chosen else f"the chain server {self.chain.name} asks"
-            raise NotPaidError(
-                f"{source} {rate:g} sat/vB, and the wallet pays from 1 to {self.max_fee_rate:g}",
-                code="fee_rate_too_high",
-                hint="Nothing was paid. Wait for fees to fall, or run `automorph wallet set --max-fee-rate N`.",
-            )
-        return rate
+        return checked_fee_rate(chosen or self._outbox.fee_rate, self.max_fee_rate)
 
     def _look_for_funds(self, cost: int) -> WalletState:
         state = self._outbox.refresh()

@@ -31,7 +31,9 @@ class Plan(NamedTuple):
 
 def vsize(inputs: int, script: bytes, changes: int = 1) -> int:
     long_count = 2 if inputs > 252 else 0
-    return math.ceil(_BASE_VSIZE + long_count + inputs * _INPUT_VSIZE + 9 + len(script) + changes * _CHANGE_VSIZE)
+    return math.ceil(
+        _BASE_VSIZE + long_count + inputs * _INPUT_VSIZE + 9 + len(script) + changes * _CHANGE_VSIZE
+    )
 
 
 def raised_rate(present: float, estimate: float, cap: float) -> float | None:
@@ -137,7 +139,9 @@ def plan_bump(
     target = (outside or leaves)[0]
     ancestors = state.unconfirmed_kin(target, up=True)[:-1]
     their_size, their_fees = sum(map(_vsize_of, ancestors)), sum(one.fee for one in ancestors)
-    present = min(target.fee / _vsize_of(target), (their_fees + target.fee) / (their_size + _vsize_of(target)))
+    present = min(
+        target.fee / _vsize_of(target), (their_fees + target.fee) / (their_size + _vsize_of(target))
+    )
     if (rate := raised_rate(present, estimate, cap)) is None:
         return None
 
@@ -154,7 +158,11 @@ def plan_bump(
         if surplus >= fee or not spare:
             break
         inputs.append(spare.pop(0))
-    return Bump(target, Plan(inputs, (script, amount), _split(surplus - fee, paths))) if surplus >= least else None
+    return (
+        Bump(target, Plan(inputs, (script, amount), _split(surplus - fee, paths)))
+        if surplus >= least
+        else None
+    )
 
 
 def _vsize_of(record: Record) -> int:

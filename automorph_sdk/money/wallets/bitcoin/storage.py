@@ -59,7 +59,9 @@ class WalletStorage:
         if not self._store.one(find, (self._id,)):
             with self._store.transaction(durable=True) as tx:
                 name = f"bitcoin-{secrets.token_hex(16)}"
-                tx.execute("INSERT INTO wallet_instances VALUES (?, ?) ON CONFLICT DO NOTHING", (self._id, name))
+                tx.execute(
+                    "INSERT INTO wallet_instances VALUES (?, ?) ON CONFLICT DO NOTHING", (self._id, name)
+                )
         return str(self._store.query(find, (self._id,))[0][0])
 
     @contextmanager
@@ -69,7 +71,10 @@ class WalletStorage:
             yield self.state()
 
     def state(self) -> WalletState:
-        head = "SELECT revision, tip, synced_at, unused_receive, unused_change FROM wallet_heads WHERE wallet = ?"
+        head = (
+            "SELECT revision, tip, synced_at, unused_receive, unused_change FROM wallet_heads "
+            "WHERE wallet = ?"
+        )
         while True:
             seen, (revision, cached) = self._store.one(head, (self._id,)), self._cached
             if seen == revision or seen is None:
@@ -89,7 +94,7 @@ class WalletStorage:
 
     def closed(self, txids: Collection[str]) -> dict[str, Status]:
         """Return the status of those of `txids` that are known and no longer open."""
-        wanted, found = list(txids), {}
+        wanted, found = list(txids), dict[str, Status]()
         for start in range(0, len(wanted), _IDS_AT_ONCE):
             batch = wanted[start : start + _IDS_AT_ONCE]
             query = (
@@ -100,7 +105,9 @@ class WalletStorage:
         return found
 
     def next_number(self) -> int:
-        (row,) = self._store.query("SELECT MAX(number) FROM wallet_transactions WHERE wallet = ?", (self._id,))
+        (row,) = self._store.query(
+            "SELECT MAX(number) FROM wallet_transactions WHERE wallet = ?", (self._id,)
+        )
         return int(row[0] or 0) + 1
 
     def save(
@@ -129,15 +136,23 @@ class WalletStorage:
                 dropped = state.is_dropped(record) and state.barred_by[record.txid].txid in proved
                 status = "dropped" if dropped else "settled" if state.is_settled(record) else "open"
                 if new != old or status != "open" or state.is_void(record):
-                    tx.execute("DELETE FROM wallet_transactions WHERE wallet = ? AND txid = ?", (self._id, new.txid))
+                    tx.execute(
+                        "DELETE FROM wallet_transactions WHERE wallet = ? AND txid = ?", (self._id, new.txid)
+                    )
                     if not state.is_void(record) or new.payment:
                         self._insert(status, new)
             tx.execute(
                 "INSERT INTO wallet_heads VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (wallet) DO UPDATE SET "
                 "revision = excluded.revision, tip = excluded.tip, synced_at = excluded.synced_at, "
                 "unused_receive = excluded.unused_receive, unused_change = excluded.unused_change",
-                # Random, so that a state that was read in a transaction that failed is never taken as current.
-                (self._id, secrets.randbits(62), state.tip, before.synced_at if tip is None else time.time(), *unused),
+                # Random, so that a state read in a transaction that then failed is never taken as current.
+                (
+                    self._id,
+                    secrets.randbits(62),
+                    state.tip,
+                    before.synced_at if tip is None else time.time(),
+                    *unused,
+                ),
             )
 
     def forget_tip(self) -> None:
@@ -189,4 +204,5 @@ class WalletStorage:
 def _record(values: list[Any]) -> Record:
     saved = dict(zip(_FIELDS, values, strict=True))
     owned = {int(vout): KeyPath(*path) for vout, path in json.loads(saved["owned"]).items()}
-    return Record(**saved | {"raw": bytes(saved["raw"]), "owned": owned, "counted": bool(saved["counted"])})
+    saved.update(raw=bytes(saved["raw"]), owned=owned, counted=bool(saved["counted"]))
+    return Record(**saved)

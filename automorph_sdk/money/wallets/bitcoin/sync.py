@@ -113,7 +113,11 @@ def _prove_rivals(chain: ChainServer, state: WalletState) -> set[str]:
 
 
 def _new_records(
-    state: WalletState, raws: Mapping[str, bytes], heights: History, scripts: Mapping[bytes, KeyPath], first: int
+    state: WalletState,
+    raws: Mapping[str, bytes],
+    heights: History,
+    scripts: Mapping[bytes, KeyPath],
+    first: int,
 ) -> list[Record]:
     parsed = {txid: read_transaction(raw) for txid, raw in raws.items()}
     parents = {txid: {parent for parent, _ in one.inputs if parent in parsed} for txid, one in parsed.items()}

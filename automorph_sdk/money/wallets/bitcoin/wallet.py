@@ -60,7 +60,11 @@ class BitcoinWallet(Payer):
         self._use(settings)
 
     def _use(self, settings: files.Settings) -> None:
-        self._seed, self.max_fee_rate, self.depth = settings.seed, settings.max_fee_rate, settings.confirmations
+        self._seed, self.max_fee_rate, self.depth = (
+            settings.seed,
+            settings.max_fee_rate,
+            settings.confirmations,
+        )
         self.chain = connect_chain(settings.node, self.network)
         self._outbox = Outbox(self._storage, self._keys, self.chain)
 
@@ -74,7 +78,7 @@ class BitcoinWallet(Payer):
 
     @classmethod
     def from_profile(cls, name: str | None = None, *, passphrase: str | None = None) -> BitcoinWallet:
-        """Open a profile's wallet. With no `passphrase`, the environment or a terminal gives it when needed."""
+        """Open a profile's wallet. With no `passphrase`, the environment or a terminal gives it."""
         directory = _directory(name)
         if not os.path.lexists(directory / files.WALLET_FILE):
             raise InvalidArgumentsError(
@@ -195,6 +199,10 @@ class BitcoinWallet(Payer):
             for record in self._outbox.refresh(force=True).live.values()
             if record.payment and not record.height
         ]
+
+    def fee_of(self, txid: str) -> int:
+        """Return what one of the wallet's recent transactions pays miners."""
+        return self._storage.state().records[txid].fee
 
     def refusal(self, txid: str) -> str | None:
         """Return why a saved transaction is not in the server's mempool, if it is not."""
