@@ -16,9 +16,8 @@ from automorph_sdk.money.chain import Coin
 from automorph_sdk.money.chains.blocks import REPLACEABLE, read_transaction
 from automorph_sdk.money.chains.play import PlayChain
 from automorph_sdk.money.chains.server import ChainServer
-from automorph_sdk.ptlc.address import parse_address
+from automorph_sdk.ptlc.address import DUST_LIMITS, parse_address
 from automorph_sdk.ptlc.payout import key_scripts
-from automorph_sdk.ptlc.refund import _DUST_LIMITS as DUST_LIMITS
 from automorph_sdk.ptlc.taproot import x_only
 from automorph_sdk.signing.signer import Signer
 

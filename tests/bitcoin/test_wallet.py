@@ -212,8 +212,9 @@ def test_the_payments_of_100_jobs_from_one_coin_take_two_blocks(node):
 def pay_in_child(payments, kill_at=None):
     if kill_at:
         target, name = kill_at
+        real = getattr(target, name)
 
-        def die(*arguments, real=getattr(target, name), **keywords):
+        def die(*arguments, **keywords):
             real(*arguments, **keywords)
             os.kill(os.getpid(), signal.SIGKILL)
 

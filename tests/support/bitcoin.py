@@ -23,6 +23,7 @@ from pathlib import Path
 
 import pytest
 from embit import base58, bech32
+from embit.descriptor import Descriptor
 
 from automorph_sdk.errors import AutomorphError
 from automorph_sdk.money import connect_chain
@@ -50,6 +51,15 @@ def _node_address(address):
     if kind == "p2sh":
         return base58.encode_check(b"\x3a" + script[2:22])
     return address if kind == "p2pkh" else bech32.encode("rltc", script[0] % 0x50, script[2:])
+
+
+@functools.cache
+def _scripts(item, count):
+    """This node predates tr(), so embit derives a descriptor's first addresses."""
+    if "(" not in item:
+        return [parse_address(item).script]
+    descriptor = Descriptor.from_string(item)
+    return [descriptor.derive(index).script_pubkey().data for index in range(count)]
 
 
 def new_address():
@@ -202,11 +212,11 @@ class Node:
         """The amount of each confirmed output that ever paid `address`, by the node's own blocks."""
         return self.esplora.received(parse_address(address).script)
 
-    def held(self, *addresses):
+    def held(self, *addresses, count=40):
         """What the node's set of confirmed, unspent outputs holds for addresses or descriptors."""
-        wanted = [item if "(" in item else f"raw({parse_address(item).script.hex()})" for item in addresses]
-        ranged = [{"desc": item, "range": 1000} if "*" in item else item for item in wanted]
-        return int(self.rpc("scantxoutset", "start", ranged)["total_amount"] * 10**8)
+        scripts = [script for item in addresses for script in _scripts(item, count)]
+        found = self.rpc("scantxoutset", "start", [f"raw({script.hex()})" for script in scripts])
+        return int(found["total_amount"] * 10**8)
 
 
 @functools.cache

@@ -15,8 +15,7 @@ from automorph_sdk.money.wallet import DEFAULT_MAX_FEE_RATE, NotPaidError, Payme
 from automorph_sdk.money.wallets.manual import has_terminal
 
 if TYPE_CHECKING:
-    from automorph_sdk.guard import Guard
-    from automorph_sdk.guard.admission.ticket import Ticket
+    from automorph_sdk.guard import Guard, Ticket
     from automorph_sdk.money import BitcoinWallet
 
 _AWAITING = "Waiting for a person's approval, which `automorph approvals` lists."
@@ -43,7 +42,7 @@ def _admit(
     if asks := has_terminal() and not yes:
         question = f"Send {amount:,} sats to {to} on {network}, and about {fee:,} to miners?"
         click.confirm(question, abort=True, err=True)
-    guard.subscribe(lambda kind, _: kind == "approval_requested" and note(_AWAITING))
+    guard.subscribe(lambda kind, _: note(_AWAITING) if kind == "approval_requested" else None)
     return guard.admit(
         action,
         {"to": to, "amount": amount, "miner_fee": fee, "chain": "bitcoin"},

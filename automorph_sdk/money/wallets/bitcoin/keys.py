@@ -59,7 +59,10 @@ class PublicKeys:
     """The wallet's scripts, from its receiving and change descriptors."""
 
     def __init__(self, descriptors: Sequence[str], network: str) -> None:
-        self._descriptors = [bdk.Descriptor(descriptor, _kind(network)) for descriptor in descriptors]
+        try:
+            self._descriptors = [bdk.Descriptor(descriptor, _kind(network)) for descriptor in descriptors]
+        except bdk.DescriptorError as error:
+            raise ValueError("not a descriptor of this network") from error
         self._network = _network(network)
         self._scripts: dict[KeyPath, bytes] = {}
 

@@ -16,8 +16,7 @@ from automorph_sdk.money.wallets.bitcoin.keys import PrivateKeys, PublicKeys
 from automorph_sdk.money.wallets.bitcoin.outbox import Outbox
 from automorph_sdk.money.wallets.bitcoin.state import Record, WalletState
 from automorph_sdk.money.wallets.bitcoin.storage import Hold, WalletStorage
-from automorph_sdk.ptlc.address import parse_address
-from automorph_sdk.ptlc.refund import _DUST_LIMITS as DUST_LIMITS
+from automorph_sdk.ptlc.address import DUST_LIMITS, parse_address
 
 log = logging.getLogger(__name__)
 
