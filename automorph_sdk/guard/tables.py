@@ -50,15 +50,11 @@ CREATE INDEX guard_approvals_by_run ON guard_approvals (run, requested) WHERE ru
 
 
 def _version_2(store: Store, tx: Transaction) -> None:
-    from automorph_sdk.guard.budgets.accounts import DAY, Account, Window  # `halt` starts faster without it.
-
     tx.run_script(_TABLES_OF_VERSION_2)
-    for scope, unit, day_after in tx.query("SELECT scope, unit, day_after FROM guard_accounts"):
-        saved = json.dumps({"time": day_after + DAY, "lead": 0, "sums": []})
+    for scope, unit, total, day, day_after in tx.query("SELECT * FROM guard_accounts"):
+        sums = [(0, (), total, -1), (86_400, (), day, day_after)]
+        saved = json.dumps({"time": day_after + 86_400, "lead": 0, "sums": sums})
         tx.execute("INSERT INTO guard_sums VALUES (?, ?, '', ?)", (scope, unit, saved))
-        account = Account(tx, scope, unit)
-        account.spent(Window()), account.spent(Window(DAY))
-        account.save(tx)
     tx.execute("DROP TABLE guard_accounts")
     for approval, request in tx.query("SELECT id, request FROM guard_approvals"):
         tx.execute("UPDATE guard_approvals SET run = ? WHERE id = ?", (json.loads(request)["run"], approval))

@@ -12,7 +12,7 @@ from automorph_sdk.guard.budgets import upkeep
 from automorph_sdk.guard.budgets.accounts import Account, Window
 from automorph_sdk.guard.budgets.ledger import Ledger, Spender
 from automorph_sdk.guard.budgets.limits import SECONDS
-from automorph_sdk.guard.budgets.rows import MAIN, Exact, exact, quantity, rows_where
+from automorph_sdk.guard.budgets.rows import MAIN, Exact, covers, exact, quantity, rows_where
 from automorph_sdk.guard.call import LIMITS, Stage, amount_in, full_id, job_id, new_id, payment, unit_name
 from automorph_sdk.guard.controls import Controls
 from automorph_sdk.guard.recorder import Recorder
@@ -128,11 +128,16 @@ class Budgets:
         """Spending over the last `hours`, oldest first, as (start in Unix seconds, amount)."""
         if not (hours > 0 and 0 < buckets <= 10_000):
             raise InvalidArgumentsError("a history needs hours above 0, and 1 to 10,000 buckets")
-        account, seconds = Account(self._store, scope, unit_name(unit)), hours * 3600
+        unit, patterns, seconds = unit_name(unit), tuple(actions), hours * 3600
+        account = Account(self._store, scope, unit)
         start, width = account.now - seconds, seconds / buckets
         sums: list[Exact] = [0] * buckets
-        for row in account.rows(Window(seconds, tuple(actions))):
-            sums[min(int((row.at - start) / width), buckets - 1)] += row.amount
+        recent = (
+            "SELECT at, amount, action, job, stage FROM guard_spends WHERE scope = ? AND unit = ? AND at > ?"
+        )
+        for at, amount, action, job, stage in self._store.query(recent, (scope, unit, start)):
+            if not patterns or covers(patterns, action, job is not None or stage == "request"):
+                sums[min(int((at - start) / width), buckets - 1)] += exact(amount)
         return [(start - account.lead + index * width, quantity(each)) for index, each in enumerate(sums)]
 
     def reservations(self, run: str | None = None) -> list[Reservation]:
