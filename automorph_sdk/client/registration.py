@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from automorph_sdk.client.async_client import AutomorphClient
 from automorph_sdk.client.identity import Identity
 from automorph_sdk.client.profile import Profile, SavedAgent
-from automorph_sdk.client.registration_fee import pay_fee, quote_fee
+from automorph_sdk.client.registration_fee import FEE_SECONDS, pay_fee, quote_fee
 from automorph_sdk.client.sync_client import SyncAutomorphClient
 from automorph_sdk.common.background import BackgroundLoop
 from automorph_sdk.common.client_options import Options
@@ -36,8 +36,6 @@ log = logging.getLogger(__name__)
 
 _ABOUT_THE_FEE = re.compile(r"fee|pay|balance|fund", re.IGNORECASE)
 _NOT_SEEN_YET = re.compile(r"not found|unknown|seen|confirm|mempool|pending|yet", re.IGNORECASE)
-#: How long a fee that we paid may take to confirm. A later try takes up the same payment.
-_FEE_SECONDS = 3600
 # The key also signs "<agent>|<address>" to claim a payment, and results, so no challenge may look like those.
 _MEANS_SOMETHING_ELSE = re.compile(r"(?is)[0-9a-f-]{36}\|\S+|automorph-exchange/.*")
 
@@ -160,7 +158,7 @@ async def _register_paying(
         if not client.key_is_saved:
             raise _unsaved_key() from quote.as_error()
     txid = await pay_fee(client, wallet, quote, max_fee)
-    deadline, attempt = monotonic() + _FEE_SECONDS, 0
+    deadline, attempt = monotonic() + FEE_SECONDS, 0
     while True:
         try:
             return await _register(client, fields | {"fee_txid": txid})

@@ -2,15 +2,23 @@
 
 from __future__ import annotations
 
+import asyncio
+import logging
 from hashlib import sha256
+from time import monotonic
 from typing import TYPE_CHECKING, NamedTuple
 
+from automorph_sdk.common.network import backoff
 from automorph_sdk.errors import FeeRequiredError, InvalidArgumentsError
 
 if TYPE_CHECKING:
     from automorph_sdk.client.async_client import AutomorphClient
     from automorph_sdk.money import Wallet
 
+log = logging.getLogger(__name__)
+
+#: How long a fee that we paid may take to confirm, and then to be seen. A later try takes it up again.
+FEE_SECONDS = 3600
 # No signature covers the quote. A fee is about the cost of one transfer, so these are ample.
 _MOST_FEE = {"bitcoin": 50_000, "ethereum": 5 * 10**15, "pi": 10**7, "litecoin": 10**7, "stellar": 10**8}
 #: The fee follows the chain's, so it can rise while a payment is on its way. A short payment is lost.
@@ -49,7 +57,7 @@ async def quote_fee(client: AutomorphClient, chain: str) -> FeeQuote | None:
 
 
 async def pay_fee(client: AutomorphClient, wallet: Wallet, quote: FeeQuote, max_fee: int | None) -> str:
-    """Return the transaction that paid this key's fee to this server, paying only if there is none."""
+    """Pay this key's fee to this server unless that is done, and return the transaction once confirmed."""
     from automorph_sdk.guard.context import inside_run
     from automorph_sdk.money import Bill, Cashier, Payment, WalletAdapter, declare_bills
     from automorph_sdk.store import Store
@@ -78,5 +86,13 @@ async def pay_fee(client: AutomorphClient, wallet: Wallet, quote: FeeQuote, max_
         bill = bill if bill and bill.txids else Bill([payment], [])
         if bill.payments[0].chain != quote.chain:
             raise InvalidArgumentsError(f"the fee is paid already, with fee_chain {bill.payments[0].chain}")
+        deadline, attempt = monotonic() + FEE_SECONDS, 0
         await cashier.pay(bill, adapter)
+        # Until it confirms, the payment may be replaced by one with a higher miner's fee, or be dropped.
+        while not await cashier.follow(bill, adapter) and monotonic() < deadline:
+            if not attempt:
+                log.warning("waiting for the registration fee to confirm; it is safe to stop and repeat this")
+            await asyncio.sleep(backoff(attempt))
+            await cashier.pay(bill, adapter)
+            attempt += 1
     return bill.txids[0]

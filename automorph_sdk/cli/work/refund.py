@@ -21,6 +21,8 @@ from automorph_sdk.errors import AutomorphError
 from automorph_sdk.escrow.book import Coin, EscrowBook
 from automorph_sdk.escrow.refunds import RefundOutcome, admitted_refund, coins_to_refund, refund_request
 from automorph_sdk.guard import Guard
+from automorph_sdk.money import WalletAdapter
+from automorph_sdk.money.wallets.default import default_wallet, profile_wallet
 from automorph_sdk.ptlc.payout import pays_key
 from automorph_sdk.ptlc.psbt import MAX_PSBT_BYTES
 from automorph_sdk.ptlc.refund import DEFAULT_FEE_RATE
@@ -73,6 +75,22 @@ async def _print_escrows(client: AutomorphClient, as_json: bool) -> None:
         print_table(("request", *columns), [list(row.values()) for row in rows])
 
 
+def _is_wallets(profile: Profile, address: str) -> bool:
+    try:
+        wallet = profile_wallet(profile.directory)
+        return wallet is not None and wallet.owns(address)
+    except AutomorphError:
+        return False
+
+
+async def _wallet_address(client: AutomorphClient, profile: Profile, request_id: str) -> str | None:
+    """Return the address of the profile's wallet, if that is where this refund can go."""
+    if not profile_wallet(profile.directory) or await client.escrows.chain(request_id) != "bitcoin":
+        return None
+    wallet = await default_wallet(client.server, profile.directory)
+    return await WalletAdapter.of(wallet).refund_address() if wallet else None
+
+
 def _open_guard(profile: Profile, to_own_address: bool) -> Guard:
     try:
         return profile.open_guard()
@@ -91,7 +109,7 @@ async def _open_client(
     backup = read_backup(backup_path) if backup_path else None
     agent = backup.agent if backup else profile.load()
     target = (server or agent.server) if backup else profile.choose_server(server)
-    is_own = to is not None and pays_key(to, agent.identity.public_key)
+    is_own = to is None or pays_key(to, agent.identity.public_key) or _is_wallets(profile, to)
     with _open_guard(profile, is_own) as guard:
         client = AutomorphClient(target, agent.identity, guard=guard, profile=profile)
         try:
@@ -107,7 +125,7 @@ async def _open_client(
 
 @click.command("refund")
 @click.argument("request_id", metavar="REQUEST", type=str.strip, required=False)
-@click.option("--to", metavar="ADDRESS", help="Where a Bitcoin refund goes.")
+@click.option("--to", metavar="ADDRESS", help="Where a Bitcoin refund goes.  [default: the profile's wallet]")
 @click.option("--fee-rate", type=float, default=DEFAULT_FEE_RATE, show_default=True, help="In sat/vB.")
 @click.option("--fee", type=int, metavar="SATS", help="The whole fee, in place of a rate.")
 @click.option(
@@ -179,7 +197,10 @@ def command(
                 coins = await coins_to_refund(client, request_id, coin)
                 _print_transaction(ptlc.build_refund_psbt(coins, public_key, to, **fees), as_json, **mark)
             else:
-                outcome = await refund_request(client, request_id, to, coin=coin, own_address=is_own, **fees)
+                where = to or await _wallet_address(client, profile, request_id)
+                outcome = await refund_request(
+                    client, request_id, where, coin=coin, own_address=is_own, **fees
+                )
                 print_refund(outcome, as_json, **mark)
 
     asyncio.run(run())

@@ -11,8 +11,7 @@ from automorph_sdk.common import passphrase
 from automorph_sdk.common.files import create_private_file
 from automorph_sdk.errors import StoreError
 from automorph_sdk.escrow.records import Records
-
-_WALLET_FILE = "wallet.json"
+from automorph_sdk.money.wallets.bitcoin.settings import WALLET_FILE
 
 
 class Backup(NamedTuple):
@@ -33,7 +32,7 @@ def make_backup(profile: Profile, secret: str | None) -> tuple[bytes, int]:
     content = identity_file.with_key(fields, privateKey=identity.private_key) | {"escrows": escrows}
     if "encryptedKey" in fields:
         content["keyAsSaved"] = fields["encryptedKey"]
-    if (wallet := profile.directory / _WALLET_FILE).exists():
+    if (wallet := profile.directory / WALLET_FILE).exists():
         content["wallet"] = identity_file.read_plain(wallet).decode(errors="replace")
     data = identity_file.to_bytes(content)
     return (passphrase.encrypt(data, secret) if secret else data), len(escrows)
@@ -56,7 +55,7 @@ async def restore_backup(profile: Profile, backup: Backup) -> None:
     """Put a backup into a profile that has no agent, or add its escrows to one that has the same."""
     profile.create_identity(backup.identity_fields)
     if backup.wallet:  # never in place of another
-        create_private_file(profile.directory / _WALLET_FILE, backup.wallet.encode(errors="replace"))
+        create_private_file(profile.directory / WALLET_FILE, backup.wallet.encode(errors="replace"))
     with closing(profile.open_escrow_book(backup.agent.identity)) as book:
         try:
             for request_id, records in backup.escrows.items():
