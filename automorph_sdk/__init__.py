@@ -25,6 +25,7 @@ _EXPORTS = {
         "ToolError",
     ],
     "signing.keys": ["derive_shared_secret", "generate_key_pair", "sign_message", "verify_message"],
+    "signing.signer": ["LocalSigner", "Signer"],
     "signing.blobs": ["create_signed_input", "sign_blob", "verify_blob"],
     "signing.ecies": ["ecies_decrypt", "ecies_encrypt"],
     "tools": [
@@ -45,7 +46,17 @@ _EXPORTS = {
         "register_new_agent",
         "register_new_agent_sync",
     ],
-    "jobs": ["Job", "Seller", "hire", "hire_sync"],
+    "jobs": [
+        "Job",
+        "Seller",
+        "Worker",
+        "hire",
+        "hire_many",
+        "hire_many_sync",
+        "hire_sync",
+        "submit",
+        "submit_sync",
+    ],
 }
 
 if TYPE_CHECKING:
@@ -73,7 +84,17 @@ if TYPE_CHECKING:
         StoreError as StoreError,
         ToolError as ToolError,
     )
-    from automorph_sdk.jobs import Job as Job, Seller as Seller, hire as hire, hire_sync as hire_sync
+    from automorph_sdk.jobs import (
+        Job as Job,
+        Seller as Seller,
+        Worker as Worker,
+        hire as hire,
+        hire_many as hire_many,
+        hire_many_sync as hire_many_sync,
+        hire_sync as hire_sync,
+        submit as submit,
+        submit_sync as submit_sync,
+    )
     from automorph_sdk.ptlc import EscrowInfo as EscrowInfo, build_refund_tx as build_refund_tx
     from automorph_sdk.pubsub import PubSubConfig as PubSubConfig, connect_pubsub as connect_pubsub
     from automorph_sdk.signing.blobs import (
@@ -88,6 +109,7 @@ if TYPE_CHECKING:
         sign_message as sign_message,
         verify_message as verify_message,
     )
+    from automorph_sdk.signing.signer import LocalSigner as LocalSigner, Signer as Signer
     from automorph_sdk.tools import (
         SIGNED_INPUT_TOOLS as SIGNED_INPUT_TOOLS,
         SIGNED_OUTPUT_TOOLS as SIGNED_OUTPUT_TOOLS,

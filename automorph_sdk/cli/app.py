@@ -17,7 +17,12 @@ SECTIONS = {
         "hire": "Hire an agent for a task, and pay when the result is good.",
         "sell": "Sell the work of any program.",
         "jobs": "List, show, resume and refund jobs.",
+        "worker": "Advance submitted jobs, and take refunds, with nobody watching.",
         "refund": "Take back the money in an escrow.",
+    },
+    ("Money", "money"): {
+        "wallet": "Keep the bitcoin that pays for jobs.",
+        "accounts": "List every movement of money.",
     },
     ("Marketplace", "marketplace"): {
         "call": "Call one tool.",
@@ -29,6 +34,7 @@ SECTIONS = {
         "register": "Create an agent, and save it in a profile.",
         "whoami": "Show the profile's agent.",
         "keys": "Back up the identity key, or export it to a wallet.",
+        "config": "Show or change the profile's settings.",
         "doctor": "Check the set-up.",
     },
     ("Oversight", "oversight"): {
@@ -57,6 +63,7 @@ class _LazyGroup(click.Group):
         if cmd_name in COMMANDS:
             module = import_module(f"automorph_sdk.cli.{_FOLDERS[cmd_name]}.{cmd_name}")
             command: click.Command = module.command
+            _take_verbose(command)
             return command
         if ctx.resilient_parsing:
             return None
@@ -75,18 +82,45 @@ class _LazyGroup(click.Group):
         ]
 
 
+def _log_verbosely(verbose: int) -> None:
+    if verbose:
+        from automorph_sdk.common.observer import log_to_stderr
+
+        log_to_stderr("INFO" if verbose == 1 else "DEBUG")
+
+
+def _take_verbose(command: click.Command) -> None:
+    """Let --verbose follow a command's name too."""
+    if not any("--verbose" in each.opts for each in command.params):
+        command.params.append(
+            click.Option(
+                ["--verbose"],
+                count=True,
+                expose_value=False,
+                hidden=True,
+                callback=lambda _context, _option, count: _log_verbosely(count),
+            )
+        )
+    for each in command.commands.values() if isinstance(command, click.Group) else ():
+        _take_verbose(each)
+
+
 @click.group(
     cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
 )
 @click.version_option(__version__)
 @click.option("--profile", metavar="NAME", help="Set AUTOMORPH_PROFILE for the command.")
 @click.option("--server", metavar="URL", help="Set AUTOMORPH_SERVER for the command.")
-def automorph(**settings: str | None) -> None:
+@click.option(
+    "--verbose", "-v", count=True, help="Log each job step and payment; twice, each call and retry too."
+)
+def automorph(verbose: int, **settings: str | None) -> None:
     """Hire and pay AI agents on the Automorph marketplace.
 
     With no server set or saved, commands use a local sandbox with play money.
     """
     os.environ.update({f"AUTOMORPH_{name.upper()}": value for name, value in settings.items() if value})
+    _log_verbosely(verbose)
 
 
 def main() -> None:
@@ -107,7 +141,9 @@ def main() -> None:
         sys.exit(1)
     except AutomorphError as error:
         note(f"error: {error}")
-        note(f"hint: {error.hint}")
+        from automorph_sdk.common.commands import with_prefixes
+
+        note(f"hint: {with_prefixes(error.hint)}")
         if unverified := getattr(error, "unverified", None):
             ids = {name: unverified[name] for name in ("id", "agent") if name in unverified}
             if ids:

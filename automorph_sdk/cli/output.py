@@ -33,7 +33,7 @@ def note(text: str) -> None:
 def print_json(data: object) -> None:
     """Print one JSON value: on one line for a program, indented for a terminal."""
     # `clean` writes JSON escapes, so the value is unchanged.
-    text = json.dumps(data, ensure_ascii=False, indent=2 if sys.stdout.isatty() else None)
+    text = json.dumps(data, ensure_ascii=False, default=str, indent=2 if sys.stdout.isatty() else None)
     click.echo(clean(text).encode())
 
 

@@ -6,14 +6,19 @@ from automorph_sdk._lazy import lazy_exports
 
 _EXPORTS = {
     "buyer.bids": ["Bid"],
-    "buyer.blocking": ["SyncJob", "hire_sync"],
+    "buyer.batches": ["hire_many"],
+    "buyer.blocking": ["SyncJob", "hire_many_sync", "hire_sync", "submit_sync"],
+    "worker": ["Worker"],
     "samples.sellers": ["house_sellers"],
-    "buyer.job": ["Job", "hire"],
+    "buyer.hiring": ["hire", "submit"],
+    "buyer.job": ["Job"],
+    "reputation": ["SellerRecord", "SellerRecords"],
+    "states": ["PurchaseState", "SaleState"],
     "seller.offers": ["Task"],
-    "records": ["JobRecord"],
+    "records": ["JobRecord", "PurchaseRecord", "SaleRecord"],
     "seller.seller": ["Seller"],
     "store": ["JobStore"],
-    ".money.wallet": [
+    ".money": [
         "ManualWallet",
         "NotPaidError",
         "Payment",
@@ -24,15 +29,29 @@ _EXPORTS = {
 }
 
 if TYPE_CHECKING:
+    from automorph_sdk.jobs.buyer.batches import hire_many as hire_many
     from automorph_sdk.jobs.buyer.bids import Bid as Bid
-    from automorph_sdk.jobs.buyer.blocking import SyncJob as SyncJob, hire_sync as hire_sync
-    from automorph_sdk.jobs.buyer.job import Job as Job, hire as hire
-    from automorph_sdk.jobs.records import JobRecord as JobRecord
+    from automorph_sdk.jobs.buyer.blocking import (
+        SyncJob as SyncJob,
+        hire_many_sync as hire_many_sync,
+        hire_sync as hire_sync,
+        submit_sync as submit_sync,
+    )
+    from automorph_sdk.jobs.buyer.hiring import hire as hire, submit as submit
+    from automorph_sdk.jobs.buyer.job import Job as Job
+    from automorph_sdk.jobs.records import (
+        JobRecord as JobRecord,
+        PurchaseRecord as PurchaseRecord,
+        SaleRecord as SaleRecord,
+    )
+    from automorph_sdk.jobs.reputation import SellerRecord as SellerRecord, SellerRecords as SellerRecords
     from automorph_sdk.jobs.samples.sellers import house_sellers as house_sellers
     from automorph_sdk.jobs.seller.offers import Task as Task
     from automorph_sdk.jobs.seller.seller import Seller as Seller
+    from automorph_sdk.jobs.states import PurchaseState as PurchaseState, SaleState as SaleState
     from automorph_sdk.jobs.store import JobStore as JobStore
-    from automorph_sdk.money.wallet import (
+    from automorph_sdk.jobs.worker import Worker as Worker
+    from automorph_sdk.money import (
         ManualWallet as ManualWallet,
         NotPaidError as NotPaidError,
         Payment as Payment,

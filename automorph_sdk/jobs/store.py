@@ -1,51 +1,56 @@
-"""Jobs in the store, and the leases that give each to one worker at a time. Every method blocks."""
+"""Jobs in the store, with their results and what people have decided about them. Every method blocks."""
 
 import builtins
 import json
 import os
-import socket
 import time
-from typing import Any
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
 
-from automorph_sdk.errors import JobError
-from automorph_sdk.jobs.records import JobRecord, Role
+from automorph_sdk.errors import InvalidArgumentsError, JobError
+from automorph_sdk.jobs.queue import JobQueue, Process
+from automorph_sdk.jobs.records import DecisionKind, JobRecord, PurchaseRecord, Role
+from automorph_sdk.jobs.states import check_transition
+from automorph_sdk.jobs.tables import columns_of, declare_jobs, first_look, insert_job, searchable
 from automorph_sdk.store import Store
 
-LEASE_SECONDS = 30.0
-
-_TABLES = """
-CREATE TABLE jobs (
-    id TEXT PRIMARY KEY, agent TEXT NOT NULL, role TEXT NOT NULL, request_id TEXT, bid_end TEXT,
-    finished INTEGER NOT NULL, created REAL NOT NULL, holder TEXT, held_until REAL, doc TEXT NOT NULL);
-CREATE INDEX jobs_by_age ON jobs (created);
-CREATE INDEX jobs_by_request ON jobs (request_id);
-CREATE INDEX jobs_by_bid_end ON jobs (bid_end);
-CREATE INDEX jobs_unfinished ON jobs (created) WHERE finished = 0;
-CREATE TABLE job_results (id TEXT PRIMARY KEY, doc TEXT NOT NULL)
-"""
 _SHORTEST_PREFIX = 4
+_PAGE = 500
+_CLOSED = "finished = 1 AND due IS NULL AND locktime IS NULL"
+_RESULTS_OF = "job_results WHERE id BETWEEN ? AND ?"
 
 
-def new_holder() -> str:
-    return f"{os.urandom(8).hex()} {os.getpid()} {socket.gethostname()}"
+class RecordedDecision(NamedTuple):
+    """`value` is the reason for a rejection, or the transaction that made a payment."""
+
+    kind: DecisionKind
+    value: str | None
+    digest: str | None
+    by: str | None
+    at: float
 
 
-def _has_died(holder: str) -> bool:
-    """Whether the holder was a process of this host that is gone. A wrong yes only costs it the lease."""
-    _, pid, host = holder.split(" ", 2)
-    if host != socket.gethostname() or os.name != "posix":
-        return False
-    try:
-        os.kill(int(pid), 0)
-    except OSError as error:
-        return isinstance(error, ProcessLookupError)
-    return False
+class Total(NamedTuple):
+    """How many jobs are alike in these ways, and the sum of their prices."""
+
+    role: Role
+    state: str
+    chain: str
+    play_money: bool
+    needs: str | None
+    jobs: int
+    amount: int
 
 
 class JobStore:
+    """Reads jobs without a client, and records what a person decides about them."""
+
     def __init__(self, store: Store | str | os.PathLike[str]) -> None:
         self.store = store if isinstance(store, Store) else Store(store)
-        self.store.declare("jobs", _TABLES)
+        declare_jobs(self.store)
+        self.queue = JobQueue(self.store)
 
     def list(
         self,
@@ -55,13 +60,34 @@ class JobStore:
         role: Role | None = None,
         agent: str | None = None,
         unfinished: bool = False,
+        state: str | Sequence[str] | None = None,
+        provider: str | None = None,
+        batch: str | None = None,
+        needs: Sequence[str] | None = None,
+        needs_person: bool = False,
+        text: str | None = None,
     ) -> builtins.list[JobRecord]:
-        """Return jobs, newest first. `before` is the `created` of the last job of the previous page."""
-        filters = {"created < ?": before, "role = ?": role, "agent = ?": agent}
-        given = {condition: value for condition, value in filters.items() if value is not None}
-        where = " AND ".join(["finished = 0" if unfinished else "1 = 1", *given])
+        """Return jobs, newest first. `before` is the `created` of the last job of the previous page.
+
+        `text` is a part of the task or the seller's name, the start of an id, or a request's id.
+        """
+        equal = {"created <": before, "role =": role, "agent =": agent, "batch =": batch}
+        equal["provider ="] = provider and searchable(provider)
+        where: dict[str, Sequence[object]] = {
+            f"{test} ?": [value] for test, value in equal.items() if value is not None
+        }
+        for column, names in {"state": [state] if isinstance(state, str) else state, "needs": needs}.items():
+            if names:
+                where[f"{column} IN ({', '.join('?' * len(names))})"] = [searchable(name) for name in names]
+        if words := searchable(text or "").strip():
+            pattern = words.replace("!", "!!").replace("%", "!%").replace("_", "!_")
+            matches = "(words LIKE ? ESCAPE '!' OR id LIKE ? ESCAPE '!' OR request_id = ?)"
+            where[matches] = [f"%{pattern}%", f"{pattern}%", words]
+        flags = {"1 = 1": True, "finished = 0": unfinished, "needs IS NOT NULL": needs_person or bool(needs)}
+        where |= {flag: [] for flag, wanted in flags.items() if wanted}
         most = "" if limit is None else f"LIMIT {max(0, int(limit))}"
-        return self._select(f"{where} ORDER BY created DESC {most}", *given.values())
+        values = [value for values in where.values() for value in values]
+        return self._select(f"{' AND '.join(where)} ORDER BY created DESC {most}", *values)
 
     def get(self, name: str, *, agent: str | None = None) -> JobRecord:
         """Return the job with this id, this start of an id, or this request id."""
@@ -80,76 +106,171 @@ class JobStore:
         return found[0]
 
     def find(self, job_id: str) -> JobRecord | None:
-        return next(iter(self._select("id = ?", job_id)), None)
+        row = self.store.one("SELECT doc FROM job_documents WHERE id = ?", (job_id,))
+        return JobRecord.from_json(row[0]) if row else None
 
-    def result(self, job_id: str) -> Any:
-        """Return the job's result, or None while it has none."""
-        row = self.store.one("SELECT doc FROM job_results WHERE id = ?", (job_id,))
+    def result(self, job_id: str, digest: str | None = None) -> Any:
+        """Return the job's result, or None while it has none. With `digest`, return that rejected one."""
+        name = job_id if digest is None else job_id + digest
+        row = self.store.one("SELECT doc FROM job_results WHERE id = ?", (name,))
         return json.loads(row[0]) if row else None
 
+    def totals(self, *, agent: str | None = None, unfinished: bool = False) -> builtins.list[Total]:
+        groups = "role, state, chain, play_money, needs, price"
+        where = f"{'finished = 0' if unfinished else '1 = 1'}{' AND agent = ?' if agent else ''}"
+        counts: Counter[tuple[Any, ...]] = Counter()
+        amounts: Counter[tuple[Any, ...]] = Counter()
+        for role, state, chain, play_money, needs, price, count in self.store.query(
+            f"SELECT {groups}, COUNT(*) FROM job_index WHERE {where} GROUP BY {groups}",
+            [agent] if agent else [],
+        ):
+            kind = (role, state, chain, bool(play_money), needs)
+            counts[kind] += count
+            amounts[kind] += count * int(price or 0)
+        return [Total._make((*kind, count, amounts[kind])) for kind, count in counts.items()]
+
     def _select(self, where: str, *params: object) -> builtins.list[JobRecord]:
-        rows = self.store.query(f"SELECT doc FROM jobs WHERE {where}", params)
+        chosen = f"(SELECT id, created FROM job_index WHERE {where}) AS chosen"
+        rows = self.store.query(
+            f"SELECT doc FROM {chosen} JOIN job_documents USING (id) ORDER BY created DESC", params
+        )
         return [JobRecord.from_json(doc) for (doc,) in rows]
 
-    def add(self, record: JobRecord) -> bool:
-        """Save a new job, unless one has its id."""
-        row = (record.id, record.agent, record.role, record.request_id, record.created, record.to_json())
+    def record_decision(
+        self,
+        job_id: str,
+        kind: DecisionKind,
+        value: str | None = None,
+        *,
+        digest: str | None = None,
+        by: str | None = None,
+    ) -> None:
+        """Leave a person's decision for the job's process, or a worker, to carry out.
+
+        A verdict is for the one result that `digest` names.
+        """
+        if kind == "paid" and not (value and value.strip()):
+            raise InvalidArgumentsError("say which transaction made the payment")
+        with self.store.transaction(durable=True) as tx:
+            record = self.get(job_id)
+            results = [record.digest, *(record.rejected if isinstance(record, PurchaseRecord) else ())]
+            judged = results if kind == "release" else results[:1]
+            if kind not in record.decisions or (
+                kind in ("release", "reject") and not (digest and digest in judged)
+            ):
+                raise JobError(
+                    f"job {record.id} is {record.state}, and that decision no longer fits it",
+                    code="stale_decision",
+                    hint="Look at the job as it is now.",
+                )
+
+            decision = RecordedDecision(kind, value, digest, by, time.time())._asdict()
+            tx.execute(
+                "INSERT INTO job_decisions VALUES (?, ?) ON CONFLICT (id) DO UPDATE SET doc = excluded.doc",
+                (record.id, json.dumps(decision)),
+            )
+            self.queue.wake(record.id)
+
+    def decision(self, job_id: str) -> RecordedDecision | None:
+        """Return the decision that is yet to be carried out."""
+        row = self.store.one("SELECT doc FROM job_decisions WHERE id = ?", (job_id,))
+        return RecordedDecision._make(map(json.loads(row[0]).get, RecordedDecision._fields)) if row else None
+
+    def drop_decision(self, job_id: str, decision: RecordedDecision) -> None:
         with self.store.transaction() as tx:
-            columns = "id, agent, role, request_id, created, doc, finished"
-            insert = f"INSERT INTO jobs ({columns}) VALUES (?, ?, ?, ?, ?, ?, 0) ON CONFLICT DO NOTHING"
-            return bool(tx.execute(insert, row))
+            if self.decision(job_id) == decision:
+                tx.execute("DELETE FROM job_decisions WHERE id = ?", (job_id,))
+
+    def workers(self) -> builtins.list[Process]:
+        """Return the workers and sellers that are running."""
+        return [process for process in self.queue.processes() if process.serves]
+
+    def is_attended(self, job_id: str) -> bool:
+        """Whether a running process holds the job, or a worker would take it up."""
+        record = self.get(job_id)
+        queue = record.queue if isinstance(record, PurchaseRecord) else "sales"
+        return self.queue.holder_of(record.id) is not None or any(
+            worker.agent == record.agent and (worker.serves == queue if queue else worker.serves != "sales")
+            for worker in self.workers()
+            if first_look(record) is not None or self.decision(record.id)
+        )
+
+    def add(self, record: JobRecord, delay: float = 0) -> bool:
+        """Save a new job, unless one has its id. Workers leave it alone for `delay` seconds."""
+        due = first_look(record)
+        with self.store.transaction(exclusive=False) as tx:
+            return insert_job(tx, record, due=due and due + delay)
 
     def claim_bid_end(self, job_id: str, moment: str) -> bool:
         """Make this end of bidding the job's own, unless another job has it."""
         with self.store.transaction() as tx:
-            if tx.one("SELECT 1 FROM jobs WHERE bid_end = ?", (moment,)):
+            if tx.one("SELECT 1 FROM job_index WHERE bid_end = ?", (moment,)):
                 return False
-            return bool(tx.execute("UPDATE jobs SET bid_end = ? WHERE id = ?", (moment, job_id)))
+            return bool(tx.execute("UPDATE job_index SET bid_end = ? WHERE id = ?", (moment, job_id)))
 
-    def acquire(self, job_id: str, holder: str) -> JobRecord:
-        """Take the job's lease, and return the job as it is now."""
-        with self.store.transaction() as tx:
-            row = tx.one("SELECT holder, held_until, doc FROM jobs WHERE id = ?", (job_id,))
-            if row is None:
-                raise JobError(f"there is no job {job_id}", code="no_job")
-            earlier, until, doc = row
-            if earlier and until > time.time() and not _has_died(earlier):
-                raise JobError(
-                    f"job {job_id} is in the hands of process {' on '.join(earlier.split(' ', 2)[1:])}",
-                    code="job_busy",
-                    hint=f"Let it finish. If it has died, the job is free within {LEASE_SECONDS:g} s.",
-                )
-            tx.execute(
-                "UPDATE jobs SET holder = ?, held_until = ? WHERE id = ?",
-                (holder, time.time() + LEASE_SECONDS, job_id),
-            )
-        return JobRecord.from_json(doc)
+    def save(
+        self,
+        before: JobRecord,
+        record: JobRecord,
+        holder: str,
+        results: dict[str, str],
+        durable: bool,
+        also: Callable[[], object] | None = None,
+    ) -> None:
+        """Replace the job, and the JSON texts of `results`: the one at hand under "", others by digest.
 
-    def renew(self, job_id: str, holder: str) -> None:
-        """Extend the lease, or raise if another worker has taken the job since."""
-        with self.store.transaction() as tx:
-            extend = "UPDATE jobs SET held_until = ? WHERE id = ? AND holder = ?"
-            if not tx.execute(extend, (time.time() + LEASE_SECONDS, job_id, holder)):
-                raise JobError(f"another worker has taken over job {job_id}", code="lease_lost")
-
-    def release(self, job_id: str, holder: str) -> None:
-        with self.store.transaction() as tx:
-            tx.execute("UPDATE jobs SET holder = NULL WHERE id = ? AND holder = ?", (job_id, holder))
-
-    def save(self, record: JobRecord, holder: str, result: str | None, durable: bool) -> None:
-        """Replace the job and, if given, the JSON text of its result."""
-        with self.store.transaction(durable=durable) as tx:
-            self.renew(record.id, holder)
-            tx.execute(
-                "UPDATE jobs SET request_id = ?, finished = ?, doc = ? WHERE id = ?",
-                (record.request_id, int(record.finished), record.to_json(), record.id),
-            )
-            if result is not None:
+        `also` runs in the same transaction.
+        """
+        check_transition(record.role, before.state, record.state)
+        old, new = columns_of(before), columns_of(record)
+        changed = {name: value for name, value in new.items() if name == "due" or value != old[name]}
+        with self.store.transaction(durable=durable, exclusive=also is not None) as tx:
+            self.queue.update_held(record.id, holder, changed)
+            tx.execute("UPDATE job_documents SET doc = ? WHERE id = ?", (record.to_json(), record.id))
+            for digest, text in results.items():
                 tx.execute(
                     "INSERT INTO job_results VALUES (?, ?) ON CONFLICT (id) DO UPDATE SET doc = excluded.doc",
-                    (record.id, result),
+                    (record.id + digest, text),
                 )
+            if also:
+                also()
 
     def remove(self, job_id: str, holder: str) -> None:
-        with self.store.transaction() as tx:
-            tx.execute("DELETE FROM jobs WHERE id = ? AND holder = ?", (job_id, holder))
+        with self.store.transaction(exclusive=False) as tx:
+            if tx.execute("DELETE FROM job_index WHERE id = ? AND holder = ?", (job_id, holder)):
+                tx.execute("DELETE FROM job_documents WHERE id = ?", (job_id,))
+
+    def open_ids(self) -> builtins.list[str]:
+        """Return the ids of the jobs that have not ended, or still have coins to recover."""
+        return [job_id for (job_id,) in self.store.query(f"SELECT id FROM job_index WHERE NOT ({_CLOSED})")]
+
+    def archivable(self, before: float) -> Iterator[dict[str, Any]]:
+        """Yield each job that ended before a time and is not archived, with its results, as JSON."""
+        page, last = f"{_CLOSED} AND words != '' AND updated < ? AND id > ? ORDER BY id LIMIT {_PAGE}", ""
+        while records := self._select(page, before, last):
+            yield from (json.loads(each.to_json()) | {"results": self._results(each.id)} for each in records)
+            last = max(record.id for record in records)
+
+    def remove_archived(self, ids: Iterable[str]) -> int:
+        """Drop the steps and results of these ended jobs, and return how many there were.
+
+        What stays stops a job's key from being paid for again, and builds the refund of an unreleased escrow.
+        """
+        with self.store.transaction(durable=True) as tx:
+            records = [record for job_id in ids for record in self._select(f"id = ? AND {_CLOSED}", job_id)]
+            for record in records:
+                slim = replace(record, steps=[], details={}, archived=True)
+                if isinstance(slim, PurchaseRecord) and slim.state == "released":
+                    slim = replace(slim, escrow={})
+                tx.execute("UPDATE job_documents SET doc = ? WHERE id = ?", (slim.to_json(), slim.id))
+                tx.execute("UPDATE job_index SET words = '', bid_end = NULL WHERE id = ?", (slim.id,))
+                tx.execute(f"DELETE FROM {_RESULTS_OF}", _results_range(slim.id))
+        return len(records)
+
+    def _results(self, job_id: str) -> dict[str, Any]:
+        rows = self.store.query(f"SELECT id, doc FROM {_RESULTS_OF}", _results_range(job_id))
+        return {name.removeprefix(job_id): json.loads(doc) for name, doc in rows}
+
+
+def _results_range(job_id: str) -> tuple[str, str]:
+    return job_id, job_id + "f" * 32

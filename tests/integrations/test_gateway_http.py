@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 from automorph_sdk import ConnectionFailedError, InvalidArgumentsError, PolicyBlockError
 from automorph_sdk.guard import Budget
 from automorph_sdk.guard.delegation import Tokens
-from automorph_sdk.guard.grants import TokenError
+from automorph_sdk.guard.delegation.grants import TokenError
 from automorph_sdk.integrations.gateway import (
     Gateway,
     Issuer,

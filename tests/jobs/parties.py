@@ -25,7 +25,10 @@ processes = multiprocessing.get_context("forkserver")
 processes.set_forkserver_preload(
     [
         "pytest",
-        *(f"automorph_sdk.{name}" for name in ("sandbox.server", "jobs.seller", "jobs.job", "guard.guard")),
+        *(
+            f"automorph_sdk.{name}"
+            for name in ("sandbox.server", "jobs.seller.seller", "jobs.buyer.hiring", "guard.guard")
+        ),
         *(f"automorph_sdk.{name}" for name in ("client.transport.http", "ptlc.payout", "journal.keys")),
         __name__,
     ]

@@ -26,6 +26,8 @@ class Proxy:
     def __init__(self, url, hides_play_chain=False):
         self._port, self._hides_play_chain = urlsplit(url).port, hides_play_chain
         self.hooks, self.edits, self.refusals, self.seen = {}, {}, {}, []
+        #: Like a hook, for each exchange. It is given the point.
+        self.at_every_point = None
         self.answered, self._counts, self._links = Counter(), Counter(), set()
 
     def restart_count(self):
@@ -50,6 +52,8 @@ class Proxy:
         await asyncio.gather(*self._links, return_exceptions=True)
 
     async def _cuts(self, *point):
+        if point[0] and self.at_every_point and await self.at_every_point(*point):
+            return True
         hook = self.hooks.pop(point, None)
         return hook and await hook()
 

@@ -19,7 +19,7 @@ from tests.jobs.support import (
 async def test_a_bid_raised_before_it_is_chosen_is_not_accepted(buyer, bidder):
     job = await Job.create(buyer, "a task", budget=50_000)
     await job.post()
-    await call(bidder, "create_bid", request_id=job.request_id, amount=100)
+    await call(bidder, "create_bid", request_id=job.request_id, amount=1000)
     (bid,) = await job.gather(wait=0)
     await call(bidder, "create_bid", request_id=job.request_id, amount=50_000)
     with pytest.raises(JobError, match="raised or withdrawn"):
@@ -35,7 +35,7 @@ async def test_a_bid_raised_as_it_is_accepted_is_not_paid(world, buyer, bidder, 
 
     proxy.hooks["update_bid_status", 0, "before"] = bid_again
     with pytest.raises(JobError, match="changed as it was accepted"):
-        await bid_and_choose(job, bidder, 100)
+        await bid_and_choose(job, bidder, 1000)
     assert (job.state, world.gain(buyer)) == ("cancelled", 0)
 
 

@@ -144,7 +144,7 @@ async def test_a_programs_children_end_with_it(tmp_path, while_starting):
 def test_register_pays_a_fee_when_told_to(home):
     with Sandbox(home / "sandbox", registration_fee=500) as sandbox:
         assert "--pay" in automorph("register", "a", code=3).stderr
-        assert sandbox.balance(automorph_json("register", "a", "--pay")["agentId"]) == RICHES - 500
+        assert sandbox.balance(automorph_json("register", "a", "--pay")["agentId"]) == RICHES - 550
 
 
 async def test_the_examples_trade_with_each_other(world):

@@ -7,7 +7,7 @@ from unittest.mock import MagicMock
 
 import pytest
 
-from automorph_sdk import InvalidArgumentsError, JobError, ToolError
+from automorph_sdk import InvalidArgumentsError, JobError
 from automorph_sdk.client import AutomorphClient, SyncAutomorphClient, register_new_agent
 from automorph_sdk.jobs import Job, JobStore, SyncJob, hire, hire_sync, sandbox_wallet
 from automorph_sdk.jobs.buyer import terms
@@ -25,12 +25,13 @@ from tests.jobs.support import (
 from tests.support.waiting import until
 
 
-async def test_a_checked_result_is_paid_for_and_rated(world, buyer):
+async def test_a_checked_result_is_paid_for_and_rated_only_when_asked(world, buyer):
     seller = await world.seller()
     job = await hire(buyer, " a task\n", budget=50_000, check=lambda text: text == "A TASK", window=0)
     assert (job.state, job.price, job.result) == ("released", PRICE, "A TASK")
     assert steps(job) == ["posted", "chosen", "paid", "locked", "delivered", "released"]
     assert (world.gain(buyer), world.gain(seller.client)) == (-PRICE - FEE, PAYOUT)
+    assert (await call(seller.client, "get_agent_ratings"))["providerCount"] == 0
     await job.rate(3, 4, 5)
     assert (await call(seller.client, "get_agent_ratings"))["providerAverage"] == 4
 
@@ -62,9 +63,10 @@ async def test_the_cheapest_bid_wins_unless_a_function_chooses(world, buyer):
 
     await until(sampled)
     assert (await job.run(check=accept)).record.provider == sellers[1].client.agent_id
+    await job.rate(10, 10, 10)
 
     seen = []
-    job = await Job.create(buyer, "a task", budget=50_000, samples="show me", window=0)
+    job = await Job.create(world.twin(buyer), "a task", budget=50_000, samples="show me", window=0)
     await job.post()
     await until(sampled)
     await job.run(choose=lambda bids: seen.extend(bids) or bids[-1])
@@ -144,13 +146,13 @@ async def test_a_failed_broadcast_can_be_repeated_with_no_server(world, buyer, f
 
     job = await funded(store=tmp_path / "jobs.db", wallet=(wallet := Broadcasting(world.sandbox)))
     address = (await call(buyer, "get_wallets"))["wallets"][0]["address"]
-    with pytest.raises(ToolError):  # it has not matured
+    with pytest.raises(JobError, match="matures at"):
         await job.refund(address)
     world.sandbox.advance(144)
     offline = world.twin(buyer, dead_url, retries=0)
     job = await Job.load(offline, job.id, store=tmp_path / "jobs.db", wallet=wallet)
     await job.refund(address)
-    assert job.state == "refunded" and -FEE - 400 < world.gain(buyer) < -FEE
+    assert job.state == "refunding" and -FEE - 400 < world.gain(buyer) < -FEE
 
 
 @pytest.mark.parametrize("junk", ["complete", "error", "unreadable", "raising"])
@@ -249,6 +251,8 @@ async def test_a_key_gives_the_same_job(world, buyer):
         ({"budget": -1}, "whole number"),
         ({"budget": True}, "whole number"),
         ({"budget": 2**53 + 1}, "JavaScript"),
+        ({"budget": 300}, "too small"),
+        ({"attempts": 0}, "attempts"),
         ({"budget": 0}, "must name a skill"),
         ({"chain": "dogecoin"}, "chain"),
         ({"window": float("nan")}, "window"),
@@ -260,7 +264,7 @@ async def test_a_key_gives_the_same_job(world, buyer):
 )
 async def test_bad_input_is_refused_before_anything_is_sent(buyer, arguments, message):
     with pytest.raises(InvalidArgumentsError, match=message):
-        await hire(buyer, **{"task": "a task", "budget": 5} | arguments)
+        await hire(buyer, **{"task": "a task", "budget": 5000} | arguments)
     assert (await call(buyer, "search_requests"))["count"] == 0 and await Job.unfinished(buyer) == []
 
 
@@ -272,7 +276,7 @@ async def test_a_server_that_only_says_it_is_the_sandbox_gets_no_default_wallet(
     client = world.twin(buyer, proxy.url, retries=0)
     assert (await call(client, "get_about"))["name"] == "Automorph sandbox"
     with pytest.raises(InvalidArgumentsError, match="needs a wallet"):
-        await hire(client, "a task", budget=5)
+        await hire(client, "a task", budget=5000)
 
 
 async def test_no_other_host_is_asked_whether_it_is_the_sandbox(stopped_hosts):

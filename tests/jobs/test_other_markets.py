@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from automorph_sdk import JobError
-from automorph_sdk.jobs import Job, hire, workplace
+from automorph_sdk.jobs import Job, events, hire
 from automorph_sdk.sandbox.market import Market
 from automorph_sdk.sandbox.tools import bids, requests
 from tests.jobs.support import FEE, PAYOUT, PRICE, accept, bid_and_choose, call, spent, states
@@ -14,7 +14,7 @@ from tests.support.waiting import until
 
 @pytest.fixture
 def quick_polls(monkeypatch):
-    monkeypatch.setattr(workplace, "_POLL_SECONDS", {True: 0.05, False: 0.05})
+    monkeypatch.setattr(events, "_POLL_SECONDS", {True: 0.05, False: 0.05})
 
 
 @pytest.fixture
@@ -46,7 +46,7 @@ async def test_a_direct_hire_that_accept_job_funds(world, buyer, bidder, guarded
 
     async def charge_the_buyer():
         await until(lambda: job.request_id)
-        escrow, about = client.escrows.terms(job.request_id).address, await call(buyer, "get_about")
+        escrow, about = job.record.escrow["terms"]["escrow_address"], await call(buyer, "get_about")
         txids = {
             "funding_txid": world.sandbox.pay(buyer.agent_id, escrow, PRICE),
             "bid_fee_txid": world.sandbox.pay(buyer.agent_id, about["bitcoinFeeAddress"], FEE),
@@ -92,7 +92,7 @@ async def test_a_bid_withdrawn_after_it_was_accepted_is_not_paid(world, buyer, b
     await call(bidder, "update_bid_status", bid_id=job.record.bid_id, status="withdrawn")
     with pytest.raises(JobError, match="no longer stands"):
         await job.fund()
-    assert (job.actions, world.gain(buyer)) == (("fund", "cancel"), 0)
+    assert (job.state, world.gain(buyer)) == ("cancelled", 0)
 
 
 async def test_a_fee_that_was_not_waived_after_all_is_paid(world, buyer, funded, monkeypatch):

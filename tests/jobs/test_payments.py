@@ -14,7 +14,6 @@ from automorph_sdk import (
     InvalidArgumentsError,
     JobError,
     PolicyBlockError,
-    ToolError,
     generate_key_pair,
 )
 from automorph_sdk.client import register_new_agent
@@ -25,10 +24,12 @@ from automorph_sdk.jobs import (
     ManualWallet,
     NotPaidError,
     Payment,
+    PurchaseRecord,
+    PurchaseState,
     SandboxWallet,
     hire,
-    store as job_store,
-    tracker,
+    queue,
+    retries,
 )
 from automorph_sdk.jobs.records import JobRecord, Step
 from automorph_sdk.sandbox import Sandbox
@@ -82,10 +83,10 @@ async def test_a_wrong_transaction_id_can_be_corrected(world, funded):
             self.txid = super().pay(payment)
             return "ab" * 32 if payment.purpose == "escrow" else self.txid
 
-    with pytest.raises(ToolError) as raised:
-        await funded(wallet=(wallet := Mistyping(world.sandbox)))
+    with pytest.raises(JobError, match="does not accept the payment") as raised:
+        await funded(wallet=(wallet := Mistyping(world.sandbox)), timeout=0)
     job = raised.value.job
-    assert job.actions == ("fund", "correct")
+    assert job.actions == ("fund", "correct", "pay_again")
     await job.correct(wallet.txid)
     await job.fund()
     assert (job.state, len(wallet.paid)) == ("working", 2)
@@ -148,7 +149,7 @@ async def test_a_wallets_own_words_stay_out_of_our_errors(world, funded, monkeyp
         def now(self, _chain):
             raise OSError("401 for http://me:hunter2@127.0.0.1:8332")
 
-    monkeypatch.setattr(tracker, "_MOST_FAILURES", 1)
+    monkeypatch.setattr(retries, "PATIENCE_SECONDS", 0)
     for wallet in (Node(world.sandbox), FlakyWallet(world.sandbox, OSError("hunter2"), sends=False)):
         with pytest.raises(AutomorphError, match="OSError") as raised:
             await funded(wallet=wallet)
@@ -193,7 +194,7 @@ async def test_workers_on_one_store_never_take_the_same_job(world, buyer, store_
     assert (len(wallet.paid), set(refusals)) == (12, {"job_busy"})
 
 
-@pytest.mark.parametrize("stall", [("get_about", 1, "after"), ("pay", 0, "after")])
+@pytest.mark.parametrize("stall", [("get_bid", 3, "after"), ("pay", 0, "after")])
 async def test_a_worker_that_lost_its_lease_does_not_pay(world, buyer, bidder, store_url, stall):
     proxy = await world.enter_async_context(Proxy(world.sandbox.url))
     slow = await Job.create(world.twin(buyer, proxy.url), "a task", budget=50_000, store=store_url)
@@ -202,7 +203,7 @@ async def test_a_worker_that_lost_its_lease_does_not_pay(world, buyer, bidder, s
     async def overtake():
         jobs = JobStore(store_url)
         with jobs.store, jobs.store.transaction() as tx:
-            tx.execute("UPDATE jobs SET held_until = 0")
+            tx.execute("UPDATE job_processes SET alive_until = 0")
         await (await Job.load(world.twin(buyer), slow.id, store=store_url)).fund()
 
     proxy.hooks[stall] = overtake
@@ -214,12 +215,14 @@ async def test_a_worker_that_lost_its_lease_does_not_pay(world, buyer, bidder, s
 
 
 async def test_a_waiting_worker_keeps_its_lease(world, buyer, funded, monkeypatch, tmp_path):
-    monkeypatch.setattr(job_store, "LEASE_SECONDS", 0.1)
+    monkeypatch.setattr(queue, "LEASE_SECONDS", 0.1)
     job, jobs = await funded(store=tmp_path / "jobs.db"), JobStore(tmp_path / "jobs.db")
     waiting = asyncio.create_task(job.collect())
 
     def lease():
-        return jobs.store.one("SELECT held_until FROM jobs WHERE holder IS NOT NULL")
+        return jobs.store.one(
+            "SELECT alive_until FROM job_processes JOIN job_index ON process = job_processes.id"
+        )
 
     first = await until(lease)
     await until(lambda: lease()[0] > first[0] + 0.1)
@@ -233,8 +236,8 @@ def test_jobs_are_listed_and_found_without_a_client(store_url):
     for number, name in enumerate(["abcd01", "abcd02", "ffff03"]):
         times = {"created": number + 0.5, "updated": 0}
         jobs.add(
-            JobRecord(
-                id=name, role="buyer", state="draft", budget=10**20, request_id=f"R{name}", **facts, **times
+            PurchaseRecord(
+                id=name, state=PurchaseState.DRAFT, budget=10**20, request_id=f"R{name}", **facts, **times
             )
         )
     assert [record.id for record in jobs.list(1, before=2.5)] == ["abcd02"]
@@ -248,9 +251,8 @@ def test_jobs_are_listed_and_found_without_a_client(store_url):
 @given(st.text(st.characters()), st.integers(0, 10**30), st.floats(0, 1e10))
 def test_a_record_survives_the_store(text, amount, at):
     same = dict.fromkeys(("id", "agent", "buyer", "task", "chain"), text)
-    record = JobRecord(
-        role="buyer",
-        state="draft",
+    record = PurchaseRecord(
+        state=PurchaseState.DRAFT,
         budget=amount,
         created=at,
         updated=at,

@@ -110,7 +110,7 @@ async def _serve(
     audience: str | None,
 ) -> None:
     from automorph_sdk.cli.connect import open_client
-    from automorph_sdk.guard.grants import AUDIENCE
+    from automorph_sdk.guard.delegation.grants import AUDIENCE
     from automorph_sdk.integrations import gateway as package
     from automorph_sdk.integrations.toolset import Toolset
 

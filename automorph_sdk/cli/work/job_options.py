@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import json
 import shlex
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
@@ -16,13 +17,35 @@ F = TypeVar("F", bound=Callable[..., Any])
 _CHECK_SECONDS = 600
 
 
-def _parse_check(_context: click.Context, _option: click.Parameter, text: str | None) -> Program | None:
+def parse_program(text: str) -> Program:
     from automorph_sdk.jobs.program import Program
 
     try:
-        return None if text is None else Program(shlex.split(text), _CHECK_SECONDS)
+        return Program(shlex.split(text), _CHECK_SECONDS)
     except ValueError as error:
         raise click.BadParameter(f"{error}; no shell reads it, so for one use sh -c '...'") from error
+
+
+def _parse_check(_context: click.Context, _option: click.Parameter, text: str | None) -> Program | None:
+    return None if text is None else parse_program(text)
+
+
+def as_text(result: object) -> str:
+    return result if isinstance(result, str) else json.dumps(result, ensure_ascii=False, default=str)
+
+
+def passes(
+    program: Program, show: Callable[[int, str], object] | None = None
+) -> Callable[[object], Awaitable[bool]]:
+    """Return a check that gives the result to a program, and shows its exit code and output."""
+
+    async def check(result: object) -> bool:
+        code, output = await program.run(as_text(result))
+        if show:
+            show(code, output)
+        return code == 0
+
+    return check
 
 
 def answer_options(command: F) -> F:

@@ -1,7 +1,6 @@
 """Takes a person through a job: its progress on stderr, two questions, and the result on stdout."""
 
 import asyncio
-import json
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,31 +9,43 @@ from dataclasses import dataclass
 import click
 
 from automorph_sdk.cli.output import clean, note, print_data, print_json
+from automorph_sdk.cli.work.job_options import as_text, passes
 from automorph_sdk.client.async_client import AutomorphClient
 from automorph_sdk.common.amounts import describe_amount
 from automorph_sdk.common.callbacks import call_back
+from automorph_sdk.common.commands import command_line
 from automorph_sdk.errors import AutomorphError, JobError
 from automorph_sdk.jobs.buyer.bids import Bid
+from automorph_sdk.jobs.buyer.driver import Plan
+from automorph_sdk.jobs.buyer.hiring import next_attempt_of
 from automorph_sdk.jobs.buyer.job import Job
 from automorph_sdk.jobs.program import Program
 from automorph_sdk.jobs.records import Step
-from automorph_sdk.jobs.workplace import play_wallet
-from automorph_sdk.money.wallet import (
-    ManualWallet,
-    Payment,
-    SandboxWallet,
-    Wallet,
-    ask_at_terminal,
-    has_terminal,
-)
+from automorph_sdk.jobs.runtime import JobRuntime
+from automorph_sdk.money import ManualWallet, Payment, Wallet, WalletAdapter
+from automorph_sdk.money.wallets.manual import ask_at_terminal, has_terminal
 
 _GOOD = ("locked", "delivered", "released", "refunded", "earned")
-_BAD = ("abandoned", "doubted", "rejected", "overdue", "unsure", "cancelled", "failed", "unpaid")
+_BAD = (
+    "abandoned",
+    "doubted",
+    "rejected",
+    "overdue",
+    "unsure",
+    "cancelled",
+    "failed",
+    "unpaid",
+    "denied",
+    "stranded",
+    "stuck",
+    "unjudged",
+)
 _WAITS = {"bidding": "Gathering bids", "paid": "Checking the escrow", "working": "Waiting for the result"}
 
 
-async def default_wallet(client: AutomorphClient) -> Wallet:
-    return await play_wallet(client) or ManualWallet()
+async def default_wallet(client: AutomorphClient, chain: str = "bitcoin") -> Wallet:
+    found = await JobRuntime.of(client).wallet(None, chain.strip().lower())
+    return found.wallet if found else ManualWallet()
 
 
 def one_line(text: object, width: int = 200) -> str:
@@ -54,7 +65,7 @@ def show_step(step: Step) -> None:
     show_line(step.name, one_line(step.detail))
 
 
-def _read_yes_or_no(question: str) -> bool | None:
+def read_yes_or_no(question: str) -> bool | None:
     styled = click.style(question, bold=True) if sys.stderr.isatty() else question
     while line := ask_at_terminal(f"{'':12}{styled} [y/n] "):
         if (answer := line.strip().lower()) in ("y", "yes", "n", "no"):
@@ -74,68 +85,84 @@ class Guide:
 
     @property
     def _resume(self) -> str:
-        return f"automorph jobs resume {self.job.id[:8]}"
+        return command_line("jobs", "resume", self.job.id[:8])
 
     async def finish(self) -> None:
         """Take the job as far as it can go. Raise unless that is to a result."""
-        job = self.job
-        job.on_step(show_step)
+        self.job.on_step(self._show_step)
         spinner = asyncio.create_task(self._spin())
         try:
             await self._advance()
         except asyncio.CancelledError:
-            show_line("stopped", f"job {job.id[:8]} is {job.state}. To go on: {self._resume}")
+            show_line("stopped", f"job {self.job.id[:8]} is {self.job.state}. To go on: {self._resume}")
             raise
         except AutomorphError as error:
-            if not job.record.finished and "automorph jobs" not in error.hint:
+            if not self.job.record.finished and "automorph jobs" not in error.hint:
                 error.hint = f"{error.hint} To go on: {self._resume}"
             raise
         finally:
             spinner.cancel()
             self._erase_spinner()
             if self.as_json:
-                print_json(job.summary())
+                print_json(self.job.summary())
 
     async def _advance(self) -> None:
+        while True:
+            await self._take_to_a_verdict()
+            if self.job.state == "delivered" or not (successor := await next_attempt_of(self.job)):
+                break
+            self.job = successor
         job = self.job
-        if job.state == "draft":
-            await job.post()
-        if job.state == "bidding":
-            await job.hold_auction(on_bid=self._show_bid)
-        if "fund" in job.actions:
-            await self._pay()
-        await job.run()
-        while job.state == "delivered":
-            verdict = await self._judge()
-            if verdict is None:
-                note(
-                    f"Nothing is released yet. To give a verdict: automorph jobs release|reject {job.id[:8]}"
-                )
-                return
-            await (job.release() if verdict else job.reject())
-            if job.state == "refund_due":
-                show_line("waiting", "a while for another result, since anyone can post one. Ctrl-C is safe.")
-            await job.run()
+        if job.state == "delivered":
+            note(
+                f"Nothing is released yet. For a verdict: {command_line('jobs')} release|reject {job.id[:8]}"
+            )
+            return
         if job.state == "released":
             self._show_result()
+        elif job.state == "refunding":
+            note(f"The refund is sent. Once it has confirmed, `{self._resume}` or a worker closes the job.")
         elif job.state == "refund_due":
+            rejected = f" `automorph jobs show {job.id[:8]}` shows the result, which can still be released."
             raise JobError(
                 f"{job.record.reason or 'there is no result'}; "
                 f"the refund matures at {job.record.refund_matures}",
                 code="refund_due",
                 hint=f"Then run `automorph jobs refund {job.id[:8]}`. Until then, `{self._resume}` looks for "
-                "another result.",
+                f"another result.{rejected if job.record.rejected else ''}",
             )
         elif job.state != "refunded":
             raise JobError(job.record.reason or f"the job is {job.state}", hint="Nothing was paid.")
 
+    async def _take_to_a_verdict(self) -> None:
+        job = self.job
+        check = passes(self.check, self._show_check) if self.check else None
+        plan = Plan(check, on_bid=self._show_bid, may_pay=False)
+        await job._follow(plan)
+        if "fund" in job.actions:
+            await self._pay()
+            await job._follow(plan)
+        while job.state == "delivered" and (verdict := await self._judge()) is not None:
+            await (job.release() if verdict else job.reject())
+            await job._follow(plan)
+
+    def _show_step(self, step: Step) -> None:
+        show_step(step)
+        if step.name == "rejected" and self.job.price:
+            show_line("waiting", "a while for another result, since anyone can post one. Ctrl-C is safe.")
+
+    def _show_check(self, code: int, output: str) -> None:
+        show_line("checked", f"exit code {code}  {one_line(output)}")
+
     async def _pay(self) -> None:
         job = self.job
-        if job.state != "paid" and not self.yes and (due := await self._quote()):
+        if not self.yes and (due := await self._quote()):
             *fees, escrow = due
             cost = describe_amount(escrow.amount, escrow.chain)
             cost += f", plus a fee of {fees[0].amount:,}" if fees else ""
-            play = " (play money)" if isinstance(self.wallet, SandboxWallet) else ""
+            miners = await WalletAdapter.of(self.wallet).miner_fee(due)
+            cost += f" and about {miners:,} for miners" if miners else ""
+            play = " (play money)" if job.record.play_money else ""
             agreed = await self._ask(f"Pay {cost}, into escrow{play}?")
             if agreed is None:
                 hint = f"To pay: {self._resume} --yes"
@@ -151,13 +178,7 @@ class Guide:
             return await self.job.quote()
 
     async def _judge(self) -> bool | None:
-        result = self.job.result
-        text = result if isinstance(result, str) else json.dumps(result, ensure_ascii=False)
-        if self.check:
-            with self._still():
-                code, output = await self.check.run(text)
-            show_line("checked", f"exit code {code}  {one_line(output)}")
-            return code == 0
+        text = as_text(self.job.result)
         if self.yes and (self.job.record.play_money or not self.job.price):
             self._show_result()
             return True
@@ -173,7 +194,7 @@ class Guide:
     async def _ask(self, question: str) -> bool | None:
         """Return None where nobody can answer."""
         with self._still():
-            return await call_back(_read_yes_or_no, question) if has_terminal() else None
+            return await call_back(read_yes_or_no, question) if has_terminal() else None
 
     def _show_result(self) -> None:
         if not self.as_json and self._shown != self.job.record.digest:
@@ -186,6 +207,10 @@ class Guide:
     def _show_bid(self, bid: Bid) -> None:
         rating = f"{bid.rating:.1f}/10 from {bid.ratings}" if bid.rating else "not yet rated"
         amount = describe_amount(bid.amount, self.job.record.chain)
+        known = bid.record and (bid.record.accepted or bid.record.rejected or bid.record.late)
+        rating += (
+            f"; ours: {bid.record}{', so passed over' * bid.record.failing}" if bid.record and known else ""
+        )
         aside = click.style(f"{rating:<15} {one_line(bid.message, 40)}".rstrip(), dim=True)
         show_line("bid", f"{amount:>11}  {one_line(bid.name or bid.bidder, 36):<18} {aside}")
 
@@ -203,11 +228,15 @@ class Guide:
         if sys.stderr.isatty():
             click.echo("\r\x1b[K", nl=False, err=True)
 
+    def _has_the_terminal(self) -> bool:
+        """Whether a check's program, or a person's wallet, may be writing or asking there."""
+        return self.job.state in ("delivered", "chosen", "unsure")
+
     async def _spin(self) -> None:
         turn = 0
         while sys.stderr.isatty():
             await asyncio.sleep(0.1)
-            if self._may_spin and not self.job.record.finished:
+            if self._may_spin and not self._has_the_terminal() and not self.job.record.finished:
                 doing = _WAITS.get(
                     self.job.state, "Waiting for another result" if self.job.record.reason else ""
                 )

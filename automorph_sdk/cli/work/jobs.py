@@ -13,16 +13,22 @@ from automorph_sdk.cli.output import local_time, note, print_data, print_json, p
 from automorph_sdk.cli.work.job_options import answer_options
 from automorph_sdk.client.profile import Profile
 from automorph_sdk.common.amounts import describe_amount
+from automorph_sdk.common.commands import command_line
 from automorph_sdk.errors import InvalidArgumentsError
 from automorph_sdk.jobs.store import JobStore
 
 if TYPE_CHECKING:
     from automorph_sdk.jobs.buyer.job import Job
     from automorph_sdk.jobs.program import Program
-    from automorph_sdk.money.wallet import Wallet
+    from automorph_sdk.money import Wallet
 
 _job_argument = click.argument("name", metavar="JOB")
 _digest_option = click.option("--digest", help="Only if the result still has this digest, from `jobs show`.")
+
+
+def _jobs_of(profile: Profile) -> JobStore:
+    profile.require_known()
+    return JobStore(profile.store)
 
 
 def _act(
@@ -34,12 +40,12 @@ def _act(
     from automorph_sdk.cli.work.job_view import default_wallet, show_step
     from automorph_sdk.jobs.buyer.job import Job
 
-    job_id = JobStore(profile.store).get(name, agent=profile.load().identity.agent_id).id
+    record = _jobs_of(profile).get(name, agent=profile.describe().agent_id)
 
     async def run() -> None:
         async with open_client(profile, server) as client:
-            wallet = await default_wallet(client)
-            job = await Job.load(client, job_id, wallet=wallet)
+            wallet = await default_wallet(client, record.chain)
+            job = await Job.load(client, record.id, wallet=wallet)
             job.on_step(show_step)
             await action(job, wallet)
 
@@ -61,23 +67,30 @@ def command() -> None:
     help="How many of the newest.",
 )
 @click.option("--unfinished", is_flag=True, help="Leave out the jobs that have ended.")
+@click.option("--needs-me", is_flag=True, help="Show only the jobs that wait for a person.")
 @json_option
 @profile_option
-def list_jobs(limit: int, unfinished: bool, as_json: bool, profile: Profile) -> None:
+def list_jobs(limit: int, unfinished: bool, needs_me: bool, as_json: bool, profile: Profile) -> None:
     """List jobs, newest first (the default)."""
-    records = JobStore(profile.store).list(limit, unfinished=unfinished)
+    records = _jobs_of(profile).list(limit, unfinished=unfinished, needs_person=needs_me)
     if as_json:
         print_json([record.summary() for record in records])
     elif not records:
-        note("There are no jobs. `automorph hire TASK --budget N` starts one.")
+        note(
+            "None."
+            if needs_me or unfinished
+            else "There are no jobs. `automorph hire TASK --budget N` starts one."
+        )
     else:
         rows = [
             (
                 record.id[:8],
                 f"{datetime.fromtimestamp(record.created):%m-%d %H:%M}",
                 record.role,
-                record.state,
-                "" if record.price is None else describe_amount(record.price, record.chain),
+                record.state + (f" (needs: {record.needs})" if record.needs else ""),
+                ""
+                if record.price is None
+                else describe_amount(record.price, record.chain) + " (play)" * record.play_money,
                 " ".join(record.task.split())[:36],
             )
             for record in records
@@ -91,18 +104,22 @@ def list_jobs(limit: int, unfinished: bool, as_json: bool, profile: Profile) -> 
 @profile_option
 def show(name: str, as_json: bool, profile: Profile) -> None:
     """Show a job's state, steps and result."""
-    jobs = JobStore(profile.store)
+    jobs = _jobs_of(profile)
     with jobs.store.transaction():  # the digest must be that of the result shown
         record = jobs.get(name)
         facts = record.summary() | {"result": jobs.result(record.id)}
+        facts["rejected_results"] = {
+            digest: jobs.result(record.id, digest) for digest in facts.pop("rejected", ())
+        }
     if as_json:
         print_json(facts)
         return
     facts |= {"created": local_time(record.created), "updated": local_time(record.updated)}
+    facts["refund_at"] = local_time(facts.get("refund_at")) if record.refund_matures else None
     facts["steps"] = [
         {"at": local_time(at), "step": step, "detail": detail} for at, step, detail in record.steps
     ]
-    print_data({field: value for field, value in facts.items() if value not in (None, "", [])})
+    print_data({field: value for field, value in facts.items() if value not in (None, "", [], {})})
 
 
 @command.command()
@@ -153,11 +170,11 @@ def correct(
 @command.command()
 @_job_argument
 @_digest_option
-@click.option("--rating", type=click.IntRange(1, 10), default=10, show_default=True, help="For the seller.")
+@click.option("--rating", type=click.IntRange(1, 10), help="For the seller. With none, it is not rated.")
 @profile_option
 @server_option
-def release(name: str, digest: str | None, rating: int, profile: Profile, server: str | None) -> None:
-    """Accept the result, and pay the seller."""
+def release(name: str, digest: str | None, rating: int | None, profile: Profile, server: str | None) -> None:
+    """Accept the result, even one that was rejected, and pay the seller."""
     _act(name, profile, server, lambda job, _: job.release(digest, rating=rating))
 
 
@@ -172,7 +189,7 @@ def reject(name: str, digest: str | None, profile: Profile, server: str | None) 
     async def turn_down(job: Job, _: Wallet) -> None:
         await job.reject(digest=digest)
         if matures := job.record.refund_matures:
-            note(f"The refund matures at {matures}. Then run `automorph jobs refund {job.id[:8]}`.")
+            note(f"The refund matures at {matures}. Then run `{command_line('jobs', 'refund', job.id[:8])}`.")
 
     _act(name, profile, server, turn_down)
 
@@ -188,8 +205,12 @@ def cancel(name: str, profile: Profile, server: str | None) -> None:
 
 @command.command()
 @_job_argument
-@click.option("--to", metavar="ADDRESS", help="Where a Bitcoin refund goes. [sandbox: the play wallet]")
-@click.option("--fee-rate", type=float, default=2, show_default=True, help="In sat/vB.")
+@click.option("--to", metavar="ADDRESS", help="Where a Bitcoin refund goes. [default: the wallet]")
+@click.option(
+    "--fee-rate",
+    type=float,
+    help="In sat/vB. Give a higher one to replace a refund. [default: the chain's, or 2]",
+)
 @click.option("--sent", is_flag=True, help="Close the job: you have broadcast its refund.")
 @json_option
 @profile_option
@@ -197,21 +218,78 @@ def cancel(name: str, profile: Profile, server: str | None) -> None:
 def refund(
     name: str,
     to: str | None,
-    fee_rate: float,
+    fee_rate: float | None,
     sent: bool,
     as_json: bool,
     profile: Profile,
     server: str | None,
 ) -> None:
-    """Take a job's escrow back. On real Bitcoin, this prints a transaction for you to broadcast."""
+    """Take a job's escrow back. With no wallet, this prints a transaction for you to broadcast."""
     from automorph_sdk.cli.work.refund import print_refund
 
     async def take_back(job: Job, _: Wallet) -> None:
         if sent:
             await job.confirm_refund()
-            return
-        print_refund(await job.refund(to, fee_rate=fee_rate), as_json)
-        if job.state != "refunded":
-            note(f"Once it is sent, `automorph jobs refund {job.id[:8]} --sent` closes the job.")
+        else:
+            print_refund(await job.refund(to, fee_rate=fee_rate), as_json, play_money=job.record.play_money)
+        if not job.record.finished:
+            when = "has confirmed" if job.state == "refunding" else "is sent"
+            note(f"Once it {when}, `{command_line('jobs', 'refund', job.id[:8], '--sent')}` closes the job.")
 
     _act(name, profile, server, take_back)
+
+
+@command.command("pay-again")
+@_job_argument
+@profile_option
+@server_option
+def pay_again(name: str, profile: Profile, server: str | None) -> None:
+    """Pay a stranded job again, in full, once that is approved. The first payment is refunded later."""
+    _act(name, profile, server, lambda job, _: job.pay_again())
+
+
+@command.command()
+@_job_argument
+@click.argument("score", type=click.IntRange(1, 10))
+@click.option("--comment", help="Everyone can read it.")
+@profile_option
+@server_option
+def rate(name: str, score: int, comment: str | None, profile: Profile, server: str | None) -> None:
+    """Rate a job's seller from 1 to 10, whether its result was accepted or not."""
+    _act(name, profile, server, lambda job, _: job.rate(score, score, score, comment))
+
+
+@command.command()
+@click.argument("batch")
+@profile_option
+def unpause(batch: str, profile: Profile) -> None:
+    """Go on with the jobs of a batch, or of a check's name, that were paused for rejecting everyone."""
+    queue = _jobs_of(profile).queue
+    if not queue.unpause(profile.describe().agent_id, batch):
+        raise InvalidArgumentsError(
+            f"{batch!r:.80} is not paused", hint=f"Paused: {', '.join(queue.pauses()) or 'nothing'}."
+        )
+    note("It goes on, and its rejected results are judged once more.")
+
+
+@command.command()
+@json_option
+@profile_option
+def sellers(as_json: bool, profile: Profile) -> None:
+    """Show how our jobs with each seller have ended."""
+    from automorph_sdk.jobs.reputation import SellerRecords
+
+    records = SellerRecords(_jobs_of(profile).store).list(1000)
+    if as_json:
+        print_json([record._asdict() for record in records])
+        return
+    rows = [
+        (
+            each.seller,
+            " ".join(each.name.split())[:36],
+            f"{each}{'; passed over' * each.failing}",
+            describe_amount(each.mean_price, each.chain) if each.mean_price else "",
+        )
+        for each in records
+    ]
+    print_table(("seller", "name", "our jobs", "mean price"), rows)

@@ -8,14 +8,16 @@ import click
 from automorph_sdk.cli.connect import open_client
 from automorph_sdk.cli.options import Amount, profile_option, server_option
 from automorph_sdk.cli.output import note
+from automorph_sdk.cli.service_options import as_service, service_options
 from automorph_sdk.cli.work.job_view import one_line, show_line
 from automorph_sdk.client.profile import Profile
 from automorph_sdk.common.amounts import describe_amount
+from automorph_sdk.common.service import Service
+from automorph_sdk.exchange.listing import MOST_BYTES
 from automorph_sdk.jobs.program import MOST_OUTPUT, Program
 from automorph_sdk.jobs.records import JobRecord, Step
 from automorph_sdk.jobs.seller.command import CommandSkill, chosen_environment
-from automorph_sdk.jobs.seller.seller import Seller, cancel_on_sigterm
-from automorph_sdk.money.wallet import sandbox_wallet
+from automorph_sdk.jobs.seller.seller import Seller
 
 
 def _show_step(record: JobRecord, step: Step) -> None:
@@ -44,10 +46,9 @@ def _show_step(record: JobRecord, step: Step) -> None:
 )
 @click.option(
     "--max-output",
-    type=click.IntRange(1, MOST_OUTPUT),
-    default=MOST_OUTPUT,
-    show_default=True,
-    help="Bytes a run.",
+    type=click.IntRange(1, MOST_BYTES),
+    default=MOST_BYTES,
+    help=f"Bytes a run. [default: {MOST_BYTES >> 30} GiB for a private job, else {MOST_OUTPUT >> 20} MiB]",
 )
 @click.option(
     "--env",
@@ -59,6 +60,7 @@ def _show_step(record: JobRecord, step: Step) -> None:
 @click.option(
     "--claim-to", metavar="ADDRESS", help="Where to claim a payout that the marketplace failed to send."
 )
+@service_options
 @profile_option
 @server_option
 def command(
@@ -73,32 +75,44 @@ def command(
     max_output: int,
     variables: tuple[str, ...],
     claim_to: str | None,
+    service: Service,
     profile: Profile,
     server: str | None,
 ) -> None:
     """Sell the work of a program, until Ctrl-C.
 
-    For each job that is paid into escrow, COMMAND gets the task on stdin, and its stdout is the result.
+    For each job that is paid into escrow, COMMAND gets the task on stdin, or the job's file if it has
+    exactly one, and its stdout is the result.
     Any exit code but 0 reports a failure. Strangers write the tasks, and the program runs as you.
     It gets PATH, the locale and an empty HOME, and of your other variables only those that --env names.
     """
     work = CommandSkill(Program(words, timeout, max_output), chosen_environment(variables)).work
 
     async def run() -> None:
-        cancel_on_sigterm()
         async with open_client(profile, server) as client:
             claims = {chain: claim_to} if claim_to else None
-            seller = Seller(client, concurrency=concurrency, claim_to=claims, on_step=_show_step)
-            seller.skill(skill, price=price, chain=chain, tags=tags, untagged=untagged)(work)
-            async with seller:
-                note(f"Agent {client.agent_id} sells at {describe_amount(price, chain)}. Ctrl-C stops it.")
-                if await sandbox_wallet(client):
+            on_step = None if service.logs_json else _show_step
+            seller = Seller(client, concurrency=concurrency, claim_to=claims, on_step=on_step)
+            # The program's own time limit comes first, so that the failure names the program.
+            terms = seller.skill(
+                skill, price=price, chain=chain, tags=tags, untagged=untagged, timeout=timeout + 5
+            )
+            terms(work)
+            assert client.guard  # a profile has one
+            async with as_service(service, "seller", client.guard, client.agent_id), seller:
+                tell(f"Agent {client.agent_id} sells at {describe_amount(price, chain)}. Ctrl-C stops it.")
+                if await client.is_sandbox():
                     other = "buyer" if profile.name != "buyer" else "default"
-                    note(f"Try it as another agent: automorph hire TASK --budget 50000 --profile {other}")
+                    trial = f"automorph hire TASK --budget 50000 --profile {other} --server sandbox"
+                    tell(f"Try it as another agent: {trial}")
                 try:
                     await seller.serve()
                 finally:
-                    note("Stopping, once the jobs in hand are done.")
+                    tell("Stopping, once the jobs in hand are done.")
 
-    with suppress(KeyboardInterrupt, asyncio.CancelledError):
+    def tell(text: str) -> None:
+        if not service.logs_json:
+            note(text)
+
+    with suppress(KeyboardInterrupt):
         asyncio.run(run())

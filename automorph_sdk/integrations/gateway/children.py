@@ -9,7 +9,7 @@ import aiohttp
 from automorph_sdk.common.network import check_url
 from automorph_sdk.errors import ConnectionFailedError, InvalidArgumentsError, PolicyBlockError
 from automorph_sdk.guard import Budget
-from automorph_sdk.guard.grants import DEFAULT_SECONDS, TokenError
+from automorph_sdk.guard.delegation.grants import DEFAULT_SECONDS, TokenError
 from automorph_sdk.signing.jsontext import parse_json
 
 TOKEN_PATH = "/token"

@@ -11,7 +11,7 @@ import jwt
 
 from automorph_sdk.common.network import check_url
 from automorph_sdk.errors import InvalidArgumentsError
-from automorph_sdk.guard.grants import AUDIENCE, MAX_TOKEN_LENGTH, TokenError
+from automorph_sdk.guard.delegation.grants import AUDIENCE, MAX_TOKEN_LENGTH, TokenError
 from automorph_sdk.integrations.gateway.children import exchange
 
 _LEEWAY_SECONDS = 30

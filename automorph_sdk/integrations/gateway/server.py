@@ -7,7 +7,7 @@ import mcp_types as types
 from mcp.server.context import ServerRequestContext
 
 from automorph_sdk.errors import AutomorphError
-from automorph_sdk.guard.grants import Grant, TokenError
+from automorph_sdk.guard.delegation.grants import Grant, TokenError
 from automorph_sdk.integrations.gateway.issuer import Issuer, refusal
 from automorph_sdk.integrations.toolset import INSTRUCTIONS, ModelTool, Reply, Toolset
 from automorph_sdk.integrations.toolset.replies import failure

@@ -16,7 +16,7 @@ from mcp.shared.inbound import (
 from mcp_types import SERVER_INFO_META_KEY
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
 
-from automorph_sdk.guard.grants import Grant
+from automorph_sdk.guard.delegation.grants import Grant
 from automorph_sdk.integrations.gateway.server import Gateway, on_behalf_of, tool_result
 
 

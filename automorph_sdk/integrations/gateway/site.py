@@ -15,7 +15,7 @@ from automorph_sdk.errors import (
 )
 from automorph_sdk.guard import Budget
 from automorph_sdk.guard.delegation import Tokens
-from automorph_sdk.guard.grants import DEFAULT_SECONDS, MAX_TOKEN_LENGTH, Grant, TokenError
+from automorph_sdk.guard.delegation.grants import DEFAULT_SECONDS, MAX_TOKEN_LENGTH, Grant, TokenError
 from automorph_sdk.integrations.gateway.children import TOKEN_PATH
 from automorph_sdk.integrations.gateway.server import GRANT, Gateway
 from automorph_sdk.integrations.gateway.shortcut import answer_call

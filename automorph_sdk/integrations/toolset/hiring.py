@@ -16,9 +16,8 @@ from automorph_sdk.integrations.toolset.replies import Reply, failure, pending
 from automorph_sdk.integrations.toolset.untrusted import excerpt, marked, untrusted
 from automorph_sdk.jobs.buyer.job import Job
 from automorph_sdk.jobs.buyer.terms import DEFAULT_MAX_FEE, draft
-from automorph_sdk.jobs.records import JobRecord
-from automorph_sdk.jobs.tracker import digest_of
-from automorph_sdk.jobs.workplace import open_jobs
+from automorph_sdk.jobs.records import JobRecord, digest_of
+from automorph_sdk.jobs.runtime import JobRuntime
 from automorph_sdk.money.wallet import Wallet, check_wallet
 from automorph_sdk.signing.jsontext import JsonObject
 
@@ -172,7 +171,7 @@ class Hiring:
             await (job.refund() if is_refund else job.cancel())
 
     async def _records(self, owner: str | None, limit: int | None = None, **filters: Any) -> list[JobRecord]:
-        jobs = await open_jobs(self._client, None)
+        jobs = await JobRuntime.of(self._client).jobs(None)
         records = await jobs.store.call(
             jobs.list, limit, role="buyer", agent=self._client.agent_id, **filters
         )

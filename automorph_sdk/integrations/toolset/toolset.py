@@ -26,7 +26,7 @@ from automorph_sdk.tools.schema import TOOLS, Tool
 from automorph_sdk.tools.validation import check_arguments
 
 if TYPE_CHECKING:
-    from automorph_sdk.guard.grants import Grant
+    from automorph_sdk.guard.delegation.grants import Grant
 
 Arguments = Mapping[str, Any] | str | None
 

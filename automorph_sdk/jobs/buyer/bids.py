@@ -13,18 +13,25 @@ from automorph_sdk.errors import InvalidBlobError, JobError, ToolError
 from automorph_sdk.exchange.results import open_sample
 from automorph_sdk.jobs.answers import rows, whole
 from automorph_sdk.jobs.buyer.ending import cancel
-from automorph_sdk.jobs.tracker import Tracker
+from automorph_sdk.jobs.buyer.purchase import FRESH_SECONDS, NextLook, Purchase
+from automorph_sdk.jobs.marketplace import write_once
+from automorph_sdk.jobs.reputation import SellerRecord
+from automorph_sdk.jobs.states import PurchaseState
+from automorph_sdk.money import smallest_escrow
 from automorph_sdk.signing.jsontext import JsonObject
 
 #: Only this many of the cheapest bids are looked at.
 MOST_BIDS = 50
 _ACCEPT = "update_bid_status"
 _CLOSED = ("rejected", "withdrawn")
+#: While sellers are still working through this agent's other requests, a first bid may come this much later.
+_LONGEST_BACKLOG_SECONDS = 600
+_INTRODUCTION_SECONDS = 60
 
 
 @dataclass(frozen=True)
 class Bid:
-    """The first four fields are signed. The rest, and all text, is only what others say."""
+    """The first four fields are signed. `record` is our own. The rest is only what others say."""
 
     id: str
     bidder: str
@@ -35,65 +42,108 @@ class Bid:
     rating: float | None = None
     ratings: int = 0
     sample: str | None = None
+    #: How our earlier jobs with this bidder have ended.
+    record: SellerRecord | None = None
 
 
-async def _read_bid(job: Tracker, bid_id: str) -> tuple[Bid, str] | None:
+def _lowest_price(job: Purchase) -> int:
+    return min(job.record.budget, smallest_escrow(job.record.chain))
+
+
+async def _read_bid(job: Purchase, bid_id: str) -> tuple[Bid, str] | None:
     """Return a signed bid and its status, if it is on this job's request, on its chain and within budget."""
     try:
         signed = await job.signed("get_bid", bid_id=bid_id)
     except ToolError:
         return None
     amount, record = whole(signed["amount"]), job.record
-    if amount is None or not min(1, record.budget) <= amount <= record.budget:
+    if amount is None or not _lowest_price(job) <= amount <= record.budget:
         return None
     if (signed["requestId"], signed["chain"]) != (record.request_id, record.chain):
         return None
     return Bid(bid_id, str(signed["bidderAgent"]), amount, str(signed.get("message") or "")), signed["status"]
 
 
-async def _introduce(job: Tracker, bidder: str) -> dict[str, Any]:
+async def _introduce(job: Purchase, bidder: str) -> dict[str, Any]:
+    ours = await job.jobs.store.call(job.sellers.get, job.record.agent, bidder, job.record.chain)
     try:
         agent, ratings = await asyncio.gather(
-            job.call("get_agent", agent=bidder), job.call("get_agent_ratings", agent=bidder)
+            *(
+                job.runtime.recent_answer(tool, _INTRODUCTION_SECONDS, agent=bidder)
+                for tool in ("get_agent", "get_agent_ratings")
+            )
         )
     except (InvalidBlobError, ToolError):
-        return {}
+        return {"record": ours}
     count, average = whole(ratings.get("providerCount")) or 0, ratings.get("providerAverage")
     rating = average if count and isinstance(average, int | float) else None
-    return {"name": str(agent.get("name") or "")[:100], "rating": rating, "ratings": count}
+    return {"name": str(agent.get("name") or "")[:100], "rating": rating, "ratings": count, "record": ours}
 
 
 class Auction:
     """The bids that one worker has seen."""
 
-    def __init__(self, job: Tracker) -> None:
+    def __init__(self, job: Purchase) -> None:
         self._job = job
         self._bids: dict[str, Bid] = {}
         #: Each listed bid as it was when last read, so that only a change costs a call.
         self._listed: dict[str, JsonObject] = {}
+        self._read_at = float("-inf")
 
     @property
     def bids(self) -> list[Bid]:
-        return sorted(self._bids.values(), key=attrgetter("amount"))
+        """The bids that may be chosen, cheapest first."""
+        record = self._job.record
+        lowest = record.limits.get("min_rating", 0)
+        fitting = [
+            b for b in self._bids.values() if b.bidder not in record.tried and (b.rating or 0) >= lowest
+        ]
+        return sorted(fitting, key=attrgetter("amount"))
 
-    async def gather(self, wait: float | None, on_bid: Callable[[Bid], object] | None) -> bool:
-        """Follow the bids until the window has closed. Return False if `wait` ends first."""
+    @property
+    def best(self) -> Bid | None:
+        """The cheapest bid of a seller that does not keep failing us."""
+        return next((bid for bid in self.bids if not (bid.record and bid.record.failing)), None)
+
+    @property
+    def passed_over(self) -> bool:
+        return bool(self._bids) and self.best is None
+
+    @property
+    def why_none(self) -> str:
+        if self.passed_over:
+            return "each bidder was tried already, keeps failing our jobs, or is rated too low"
+        return "no bid was of a usable amount" if self._listed else "nobody bid within the budget"
+
+    async def gather(
+        self, on_bid: Callable[[Bid], object] | None, *, show_early: bool, picky: bool = False
+    ) -> NextLook:
+        """Look at the bids. Return when to look again, or None once it is time to choose.
+
+        Without `show_early`, none is read while the window is open. With `picky`, only `best` ends the wait.
+        """
         record = self._job.record
         closes: float = record.waiting_since + record.limits["window"]
-        gives_up: float = closes + record.limits["first_bid"]
-
-        async def look() -> float:
-            if record.provider:
-                return 0
-            await self._refresh(on_bid)
-            return closes if self._bids else gives_up
-
-        return await self._job.watch(look, wait)
+        if record.provider:
+            return None
+        if time.time() < closes and not (show_early or record.limits["samples"]):
+            return closes
+        began = time.time()
+        await self._refresh(on_bid)
+        until = closes
+        if not (self.best if picky else self.bids):
+            latest = min(self._job.runtime.events().last_bid_at, closes + _LONGEST_BACKLOG_SECONDS)
+            until = max(closes, latest) + record.limits["first_bid"]
+        return until if began < until else None
 
     async def _list(self) -> list[JsonObject]:
         listed = rows(await self._job.call("get_bids_by_request", request_id=self._job.request_id), "bids")
         standing = [row for row in listed if row.get("status") not in _CLOSED]
-        return sorted(standing, key=lambda row: whole(row.get("amount")) or 0)[:MOST_BIDS]
+        return sorted(standing, key=self._cheapest_usable_first)[:MOST_BIDS]
+
+    def _cheapest_usable_first(self, row: JsonObject) -> tuple[bool, int]:
+        amount = whole(row.get("amount")) or 0
+        return amount < _lowest_price(self._job), amount
 
     async def _refresh(self, on_bid: Callable[[Bid], object] | None) -> None:
         listed = {row["id"]: row for row in await self._list()}
@@ -103,6 +153,7 @@ class Auction:
         self._bids = {bid.id: bid for bid in self._bids.values() if bid.id in unchanged}
         self._bids |= {bid.id: bid for bid in fresh}
         self._listed = listed
+        self._read_at = time.monotonic() if len(changed) == len(listed) else float("-inf")
         if on_bid:
             for bid in fresh:
                 on_bid(bid)
@@ -128,8 +179,12 @@ class Auction:
                     sample = open_sample(samples[bid.bidder], job.client.identity)
                     self._bids[bid.id] = replace(bid, sample=sample)
 
+    def forget_readings(self) -> None:
+        """Anything may happen between two steps that are taken by hand."""
+        self._read_at = self._job.bid_checked_at = float("-inf")
+
     async def choose(self, bid: Bid | None) -> None:
-        """Accept `bid`, or else the cheapest. A choice that was interrupted is finished first."""
+        """Accept `bid`, or else the best. A choice that was interrupted is finished first."""
         record = self._job.record
         if record.request["type"] == "direct":
             return await self._hire_directly()
@@ -137,9 +192,8 @@ class Auction:
             bid = Bid(str(record.bid_id), "", record.price or 0, name=record.provider_name or "")
         elif bid is None:
             await self._refresh(None)
-            if not self._bids:
+            if (bid := self.best) is None:
                 raise JobError("there is no bid to choose", code="no_bids", hint="Gather bids for longer.")
-            bid = self.bids[0]
         return await self._accept(bid)
 
     async def _accept(self, bid: Bid) -> None:
@@ -149,10 +203,20 @@ class Auction:
             found = await _read_bid(job, bid.id)
             return found is None or found[1] == "accepted"
 
-        found = await _read_bid(job, bid.id)
+        is_fresh = bid is self._bids.get(bid.id) and time.monotonic() < self._read_at + FRESH_SECONDS
+        is_pending = self._listed.get(bid.id, {}).get("status") != "accepted"
+        found = (bid, "pending") if is_fresh and is_pending else await _read_bid(job, bid.id)
         if found and found[1] not in (*_CLOSED, "accepted") and found[0].amount <= bid.amount:
             chosen = {"bid_id": bid.id, "price": bid.amount, "provider_name": bid.name}
-            await job.write_once(_ACCEPT, {"bid_id": bid.id, "status": "accepted"}, is_accepted, **chosen)
+            try:
+                await write_once(
+                    job, _ACCEPT, {"bid_id": bid.id, "status": "accepted"}, is_accepted, **chosen
+                )
+            except ToolError as refusal:
+                if (found := await _read_bid(job, bid.id)) and found[1] in _CLOSED:
+                    return await self._accept(replace(bid))
+                await cancel(job, str(refusal))
+                raise
             # Until the acceptance landed, the bidder could still bid again.
             found = await _read_bid(job, bid.id)
         elif not (found and found[1] == "accepted"):
@@ -164,7 +228,8 @@ class Auction:
         if found is None or found[1] != "accepted" or found[0].amount > bid.amount:
             await cancel(job, reason := "the bid changed as it was accepted, so nothing was paid")
             raise JobError(reason, code="bid_changed", hint="Hire again.")
-        await self._agree(replace(found[0], name=bid.name))
+        job.bid_checked_at = time.monotonic()
+        return await self._agree(replace(found[0], name=bid.name))
 
     async def _hire_directly(self) -> None:
         """The price is that of the marketplace's own bid where it makes one, and else up to the budget."""
@@ -183,7 +248,7 @@ class Auction:
         await job.save(
             "chosen",
             f"{bid.name or bid.bidder}, for {price}",
-            state="chosen" if bid.amount else "working",
+            state=PurchaseState.CHOSEN if bid.amount else PurchaseState.WORKING,
             intent=None,
             bid_id=bid.id or None,
             provider=bid.bidder,

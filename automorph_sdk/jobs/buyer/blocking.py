@@ -1,15 +1,20 @@
 """Jobs for a `SyncAutomorphClient`."""
 
-from collections.abc import Callable, Coroutine
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine, Iterable, Iterator
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
 
+from automorph_sdk.client.async_client import AutomorphClient
 from automorph_sdk.client.sync_client import SyncAutomorphClient
 from automorph_sdk.errors import AutomorphError, InvalidArgumentsError
-from automorph_sdk.jobs.buyer.job import Check, Chooser, Job, hire
+from automorph_sdk.jobs.buyer.batches import BatchTask, hire_many
+from automorph_sdk.jobs.buyer.driver import Chooser
+from automorph_sdk.jobs.buyer.hiring import hire, submit
+from automorph_sdk.jobs.buyer.job import Job
 from automorph_sdk.jobs.buyer.terms import Terms
+from automorph_sdk.jobs.buyer.verdicts import Check
 from automorph_sdk.jobs.buyer.view import JobView
-from automorph_sdk.jobs.workplace import StoreLike
+from automorph_sdk.jobs.runtime import StoreLike
 from automorph_sdk.money.wallet import Wallet
 
 P = ParamSpec("P")
@@ -47,7 +52,7 @@ class SyncJob(JobView):
     """`Job`, blocking."""
 
     def __init__(self, client: SyncAutomorphClient, job: Job) -> None:
-        self._client, self._job, self._tracker = client, job, job._tracker
+        self._client, self._job, self._purchase = client, job, job._purchase
 
     @classmethod
     def create(
@@ -88,6 +93,7 @@ class SyncJob(JobView):
     fund = _blocking(Job.fund)
     resolve = _blocking(Job.resolve)
     correct = _blocking(Job.correct)
+    pay_again = _blocking(Job.pay_again)
     collect = _blocking(Job.collect)
     release = _blocking(Job.release)
     reject = _blocking(Job.reject)
@@ -111,3 +117,31 @@ def hire_sync(
     """`hire`, blocking."""
     given = {"wallet": wallet, "check": check, "choose": choose, "store": store}
     return SyncJob(client, _run(client, hire, task, budget=budget, **given, **terms))
+
+
+def submit_sync(client: SyncAutomorphClient, task: str, *, budget: int, **options: Any) -> SyncJob:
+    """`submit`, blocking."""
+    return SyncJob(client, _run(client, submit, task, budget=budget, **options))
+
+
+def hire_many_sync(
+    client: SyncAutomorphClient, tasks: Iterable[BatchTask], **options: Any
+) -> Iterator[SyncJob]:
+    """`hire_many`, blocking."""
+
+    async def next_of(_client: object, jobs: AsyncIterator[Job]) -> Job | None:
+        return await anext(jobs, None)
+
+    async def start(async_client: AutomorphClient) -> AsyncGenerator[Job, None]:
+        return hire_many(async_client, tasks, **options)
+
+    jobs = _run(client, start)
+    try:
+        while job := _run(client, next_of, jobs):
+            yield SyncJob(client, job)
+    finally:
+        _run(client, lambda _: _close(jobs))
+
+
+async def _close(jobs: AsyncGenerator[Job, None]) -> None:
+    await jobs.aclose()

@@ -6,8 +6,9 @@ from collections.abc import Container, Iterable
 from automorph_sdk.errors import InvalidBlobError, JobError, ToolError
 from automorph_sdk.exchange.results import open_result
 from automorph_sdk.jobs.answers import rows
-from automorph_sdk.jobs.buyer.ending import cancel, end_if_settled
-from automorph_sdk.jobs.tracker import Tracker, digest_of
+from automorph_sdk.jobs.buyer.purchase import NextLook, Purchase
+from automorph_sdk.jobs.records import digest_of
+from automorph_sdk.jobs.states import PurchaseState
 from automorph_sdk.signing.jsontext import JsonObject
 
 _IN_PROGRESS = ("pending", "running")
@@ -16,30 +17,25 @@ _IN_PROGRESS = ("pending", "running")
 class Inbox:
     """The results that one worker has seen."""
 
-    def __init__(self, job: Tracker) -> None:
+    def __init__(self, job: Purchase) -> None:
         self._job = job
         #: The digest of each listed content, or None if it is unusable, so that junk is decrypted once.
         self._digests: dict[int, str | None] = {}
 
-    async def collect(self, wait: float | None, set_aside: Iterable[str] = ()) -> None:
-        """Wait for a result that has not been judged, or else for the end of the job's time."""
-        job = self._job
+    async def look(self, set_aside: Iterable[str] = ()) -> NextLook:
+        """Look for a result that has not been judged. Return None if there is one, or if time is up."""
+        job, began = self._job, time.time()
         passed_over = {None, *job.record.rejected, *set_aside}
-
-        async def look() -> float:
-            listed = rows(await job.call("get_results_by_request", request_id=job.request_id), "results")
-            ended = [row for row in listed if row.get("status") not in _IN_PROGRESS]
-            for row in ended:
-                if await self._offer(row, passed_over):
-                    return 0
-            record, grace = job.record, job.record.limits["grace"]
-            deadline: float = record.waiting_since + record.limits["timeout"]
-            if record.doubted_at is None or grace is None or len(ended) < len(listed):
-                return deadline
-            return min(deadline, record.doubted_at + float(grace))
-
-        if await job.watch(look, wait) and job.record.state != "delivered":
-            await _give_up(job)
+        listed = rows(await job.call("get_results_by_request", request_id=job.request_id), "results")
+        ended = [row for row in listed if row.get("status") not in _IN_PROGRESS]
+        for row in ended:
+            if await self._offer(row, passed_over):
+                return None
+        record, grace = job.record, job.record.limits["grace"]
+        deadline: float = record.waiting_since + record.limits["timeout"]
+        if record.doubted_at is not None and grace is not None and len(ended) == len(listed):
+            deadline = min(deadline, record.doubted_at + grace)
+        return deadline if max(began, record.doubted_at or 0) < deadline else None
 
     async def _offer(self, row: JsonObject, passed_over: Container[str | None]) -> bool:
         """Make this result the one that awaits a verdict, if it is readable and new."""
@@ -64,30 +60,12 @@ class Inbox:
         if digest in passed_over:
             return False
         found = {"result": value, "result_id": row["id"], "digest": digest}
-        await job.save("delivered", f"result {row['id']}", state="delivered", reason=None, **found)
+        await job.save(
+            "delivered",
+            f"result {row['id']}",
+            state=PurchaseState.DELIVERED,
+            reason=None,
+            is_being_checked=job.has_check,
+            **found,
+        )
         return True
-
-
-async def put_back(job: Tracker, step: str, reason: str, rejected: list[str]) -> None:
-    """Let go of the result at hand. Another may still come, until the refund is taken."""
-    await job.save(
-        step,
-        reason,
-        state="refund_due" if job.record.price else "working",
-        intent=None,
-        result=None,
-        result_id=None,
-        digest=None,
-        rejected=rejected,
-        doubted_at=time.time(),
-        reason=reason,
-    )
-
-
-async def _give_up(job: Tracker) -> None:
-    record = job.record
-    reason = record.reason or f"no result came within {record.limits['timeout']:g} s"
-    if not record.price:
-        await cancel(job, reason)
-    elif not await end_if_settled(job) and record.state != "refund_due":
-        await job.save("overdue", reason, state="refund_due", reason=reason)

@@ -1,149 +1,108 @@
-"""The three ends of a buyer's job: released, refunded or cancelled."""
+"""Ending a purchase: releasing the escrow, cancelling, and following what the marketplace has settled."""
 
 import logging
-import time
 from contextlib import suppress
 from typing import Any
 
-from automorph_sdk import ptlc
-from automorph_sdk.common.amounts import describe_amount
-from automorph_sdk.errors import AutomorphError, ConnectionFailedError, JobError, ToolError
-from automorph_sdk.escrow.book import RefundOutcome, refund_request
+from automorph_sdk.errors import AutomorphError, GuardError, InvalidArgumentsError, JobError, ToolError
 from automorph_sdk.guard.context import acting
 from automorph_sdk.jobs.buyer.funding import recover_bill
-from automorph_sdk.jobs.tracker import Tracker
-from automorph_sdk.money.payments import ask_wallet, square_reservations
-from automorph_sdk.ptlc.taproot import FIRST_TIMESTAMP
+from automorph_sdk.jobs.buyer.purchase import Purchase
+from automorph_sdk.jobs.marketplace import rate, read_escrow, write_once
+from automorph_sdk.jobs.states import PurchaseState
+from automorph_sdk.money.payments import square_reservations
 
 log = logging.getLogger(__name__)
 
 RELEASE = "release_escrow"
+#: The reason of a job that its owner dropped, and that its key therefore does not post again.
+CANCELLED_BY_BUYER = "the buyer cancelled"
 #: With `approved`, the payout is the seller's to claim.
 _PAID_OUT = ("released", "approved")
 
 
-async def _end(job: Tracker, state: str, detail: str, **changes: Any) -> None:
-    if (guard := job.client.guard) and job.request_id:
-        # A cancelled job's bill was counted in full if only its fee was paid.
-        refunded = job.record.price if state == "refunded" or changes.get("fee") else None
-        await guard.store.call(guard.budgets.close_job, job.request_id, refunded)
-    await job.save(state, detail, state=state, intent=None, **changes)
+async def end(
+    job: Purchase,
+    state: PurchaseState,
+    detail: str,
+    *,
+    step: str = "",
+    judge: str | None = None,
+    **changes: Any,
+) -> None:
+    """Every purchase ends here. Its budget and its seller's record change in the same commit."""
+    record, guard = job.record, job.client.guard
+    # A cancelled job's bill was counted in full if only its fee was paid.
+    refunded = record.price if state == PurchaseState.REFUNDED or changes.get("fee") else None
+
+    def close_budget() -> None:
+        if guard and record.request_id:
+            guard.budgets.close_job(record.request_id, refunded)
+
+    def settle() -> None:
+        if guard and guard.store is job.jobs.store:
+            close_budget()
+        if state == PurchaseState.RELEASED:
+            job.sellers.note(record, "accepted", judge)
+
+    if guard and guard.store is not job.jobs.store:
+        await guard.store.call(close_budget)
+    await job.save(step or state.value, detail, state=state, also=settle, intent=None, **changes)
 
 
-def _price(job: Tracker) -> str:
-    return describe_amount(job.record.price or 0, job.record.chain)
-
-
-async def end_if_settled(job: Tracker) -> bool:
+async def end_if_settled(job: Purchase) -> bool:
     """End the job if the marketplace shows that its escrow was released or refunded."""
-    status = (await job.escrow()).get("status")
+    status = (await read_escrow(job)).get("status")
     if status in (*_PAID_OUT, "refunded"):
-        await _end(job, "refunded" if status == "refunded" else "released", _price(job))
+        await end(
+            job, PurchaseState.REFUNDED if status == "refunded" else PurchaseState.RELEASED, job.price_text
+        )
     return job.record.finished
 
 
-async def _is_released(job: Tracker) -> bool:
-    return (await job.escrow()).get("status") in _PAID_OUT
+async def _is_released(job: Purchase) -> bool:
+    return (await read_escrow(job)).get("status") in _PAID_OUT
 
 
-async def finish_release(job: Tracker) -> None:
+async def finish_release(job: Purchase) -> None:
     """End the job if an interrupted release ran. One that did not may never have been approved."""
     if await _is_released(job):
         await release(job, job.record.rating)
 
 
-async def release(job: Tracker, rating: int | None) -> None:
+async def release(job: Purchase, rating: int | None, judge: str | None = None) -> None:
     if job.record.price:
+        was_sent = job.record.release_sent
+        arguments = {"request_id": job.request_id}
         try:
-            await job.write_once(
-                RELEASE, {"request_id": job.request_id}, lambda: _is_released(job), rating=rating
+            await write_once(
+                job, RELEASE, arguments, lambda: _is_released(job), rating=rating, release_sent=True
             )
-        except ToolError:
-            await end_if_settled(job)
+        except (GuardError, InvalidArgumentsError, ToolError) as refusal:
+            await job.save(release_sent=was_sent)
+            if isinstance(refusal, ToolError):
+                await end_if_settled(job)
             raise
     if rating is not None:
-        await rate_if_possible(job, rating)
+        await _rate_if_possible(job, rating)
     seller = job.record.provider_name or job.record.provider
-    detail = f"{_price(job)} to {seller}" if job.record.price else "the work was free"
-    await _end(job, "released", detail, rating=rating)
+    detail = f"{job.price_text} to {seller}" if job.record.price else "the work was free"
+    await end(job, PurchaseState.RELEASED, detail, judge=judge, rating=rating, reason=None)
 
 
-async def rate(job: Tracker, quality: int, turnaround: int, interaction: int, comment: str | None) -> None:
-    """Rate the other side of the job. A repeat overwrites, so this needs no intent."""
-    role, other = (
-        ("buyer", job.record.provider) if job.record.role == "buyer" else ("provider", job.record.buyer)
-    )
-    scores = {"quality": quality, "turnaround": turnaround, "interaction": interaction}
-    await job.call(
-        "rate_agent", rated_agent=other, request_id=job.request_id, role=role, description=comment, **scores
-    )
-
-
-async def rate_if_possible(job: Tracker, score: int) -> None:
+async def _rate_if_possible(job: Purchase, score: int) -> None:
     """The money has moved, and no rating is worth holding up or failing the job for."""
     try:
         with acting(wait=False):
-            await rate(job, score, score, score, None)
+            await rate(job, score, score, score)
     except AutomorphError as error:
         log.info("job %s may be left unrated: %r", job.record.id, str(error))
 
 
-async def refund(job: Tracker, to: str | None, fee_rate: float) -> RefundOutcome:
-    record, client = job.record, job.client
-    on_bitcoin, broadcast = record.chain == "bitcoin", getattr(job.wallet, "broadcast", None)
-    if on_bitcoin and to is None and record.play_money:
-        to = ptlc.payout_address(job.public_key, "regtest")
-    if on_bitcoin and not broadcast:
-        outcome = await refund_request(client, job.request_id, to, fee_rate=fee_rate)
-        await job.save("signed", f"refund {outcome.txid}, yet to be broadcast", state="refund_due")
-        return outcome
-
-    # A broadcast is safe to repeat, and must not depend on a marketplace that may be gone.
-    if record.intent == "refund" and not on_bitcoin:
-        await square_reservations(client.guard, record.id, "refund_escrow", ran=False)
-        if await _end_if_refunded(job):
-            return RefundOutcome(record.chain, None)
-    await _require_maturity(job)
-    await job.save(intent="refund", state="refund_due")
-    try:
-        outcome = await refund_request(client, job.request_id, to, fee_rate=fee_rate)
-        if outcome.transaction and broadcast:
-            await ask_wallet(broadcast, outcome.transaction.txHex)
-    except (ConnectionFailedError, ToolError):  # perhaps because an earlier try went through
-        with suppress(ConnectionFailedError):
-            if await _end_if_refunded(job):
-                return RefundOutcome(record.chain, None)
-        raise
-    await _end(job, "refunded", f"{_price(job)}, by {outcome.txid}")
-    return RefundOutcome(record.chain, outcome.txid)
-
-
-async def _end_if_refunded(job: Tracker) -> bool:
-    return await end_if_settled(job) and job.record.state == "refunded"
-
-
-async def confirm_refund(job: Tracker) -> None:
-    await _end(job, "refunded", f"{_price(job)}, as the buyer confirms")
-
-
-async def _require_maturity(job: Tracker) -> None:
-    locktime = job.record.refund_locktime or 0
-    is_time = locktime >= FIRST_TIMESTAMP
-    now = await job.chain_now() if is_time != (job.record.chain == "bitcoin") else None
-    now = int(time.time()) if now is None and is_time else now
-    if now is not None and now < locktime:
-        hurry = f" `automorph sandbox {'advance' if is_time else 'mine'} {locktime - now}` gets there now."
-        raise JobError(
-            f"the refund matures at {job.record.refund_matures}",
-            code="refund_not_mature",
-            hint=f"Try again then.{hurry if job.record.play_money else ''}",
-        )
-
-
-async def cancel(job: Tracker, reason: str) -> None:
+async def cancel(job: Purchase, reason: str, step: str = "") -> None:
     """Drop a job whose escrow is unpaid. The marketplace has no way to withdraw its request."""
-    bill = await recover_bill(job) if job.record.state == "chosen" else None
-    if bill and not bill.due:
+    bill = await recover_bill(job) if job.record.state == PurchaseState.CHOSEN else None
+    if (bill and bill.txid("escrow")) or job.record.spare_txids:
         raise JobError(
             "the escrow has been paid, so the job cannot be cancelled",
             code="wrong_state",
@@ -151,6 +110,11 @@ async def cancel(job: Tracker, reason: str) -> None:
         )
     if job.record.intent == "create_request":
         await square_reservations(job.client.guard, job.record.id, "create_request", ran=False)
-    await _end(
-        job, "cancelled", reason, reason=reason, fee=bill.payments[0].amount if bill and bill.txids else None
-    )
+    fee = bill.payments[0].amount if bill and bill.txid("bid fee") else None
+    await end(job, PurchaseState.CANCELLED, reason, step=step, reason=reason[:1000], fee=fee)
+
+
+async def cancel_if_unpaid(job: Purchase, reason: str, step: str = "") -> None:
+    if "cancel" in job.record.actions:
+        with suppress(JobError):  # a payment has left, or may have
+            await cancel(job, reason, step)

@@ -1,202 +1,217 @@
-"""Paying for a job: the bill, the escrow, and the data that a refund needs."""
+"""Paying for a job: the bill, the marketplace's acceptance of it, and the data that a refund needs."""
 
-import logging
-import re
 import time
+from dataclasses import replace
+from typing import Any
 
 from automorph_sdk.common.amounts import describe_amount
 from automorph_sdk.errors import EscrowError, JobError, ToolError
-from automorph_sdk.jobs.answers import read_request, whole
-from automorph_sdk.jobs.buyer.terms import DEFAULT_MAX_FEE
-from automorph_sdk.jobs.tracker import Tracker
-from automorph_sdk.money.payments import Bill, Cashier
-from automorph_sdk.money.wallet import Payment, PaymentUnknownError, SandboxWallet
-from automorph_sdk.ptlc.address import parse_address
+from automorph_sdk.jobs.buyer.maturity import chain_of, estimate_maturity
+from automorph_sdk.jobs.buyer.purchase import NextLook, Purchase
+from automorph_sdk.jobs.buyer.quotes import quote, require_durability
+from automorph_sdk.jobs.marketplace import read_escrow, write_once
+from automorph_sdk.jobs.states import PurchaseState as State
+from automorph_sdk.money import Payment, PaymentUnknownError
+from automorph_sdk.money.bills import Bill
+from automorph_sdk.money.payments import Cashier
 
-log = logging.getLogger(__name__)
+#: A payment that the marketplace has not accepted is reported again after a part of the time waited so far.
+_SOONEST_RETRY, _LATEST_RETRY = 0.5, 60.0
 
-_UNCONFIRMED = re.compile("confirm|mempool", re.IGNORECASE)
 
-
-def _cashier(job: Tracker) -> Cashier:
+def _cashier(job: Purchase) -> Cashier:
     return Cashier(job.record.id, job.jobs.store, job.client.guard, job.fence)
 
 
-async def recover_bill(job: Tracker, cashier: Cashier | None = None) -> Bill | None:
+async def recover_bill(job: Purchase, cashier: Cashier | None = None) -> Bill | None:
     """Return what has been paid so far. Where the wallet cannot say, the job stops for a person."""
     try:
         bill = await (cashier or _cashier(job)).recover(job.wallet)
     except PaymentUnknownError as error:
-        if job.record.state != "unsure":
-            await job.save("unsure", str(error), state="unsure", reason=str(error))
+        if job.record.state != State.UNSURE:
+            doubt = {name: getattr(error.payment, name) for name in ("purpose", "address", "amount")}
+            await job.save("unsure", str(error), state=State.UNSURE, reason=str(error), doubt=doubt)
+            await job.tell_a_person("job_stuck", f"Job {job.record.id[:8]}: {error}.", job.record.updated)
         error.hint = (
             f"Look in the wallet, then run `automorph jobs resume {job.record.id[:8]}` with --paid TXID or "
             "--not-paid. From Python, call job.resolve."
         )
         raise
-    if job.record.state == "unsure":
-        await job.save("resolved", "by the wallet", state="chosen", reason=None)
+    if job.record.state == State.UNSURE:
+        await job.save("resolved", "by the wallet", state=State.CHOSEN, reason=None, doubt=None)
     return bill
 
 
-async def resolve(job: Tracker, txid: str | None) -> None:
+async def resolve(job: Purchase, txid: str | None) -> None:
     cashier = _cashier(job)
     bill = await cashier.load()
     if bill and bill.in_doubt:
         await cashier.resolve(bill, txid)
-    await job.save("resolved", f"paid by {txid}" if txid else "not paid", state="chosen", reason=None)
+    detail = f"paid by {txid}" if txid else "not paid"
+    await job.save("resolved", detail, state=State.CHOSEN, reason=None, doubt=None)
 
 
-async def correct(job: Tracker, funding_txid: str | None, fee_txid: str | None) -> None:
+async def correct(job: Purchase, funding_txid: str | None, fee_txid: str | None) -> None:
     cashier = _cashier(job)
     if bill := await cashier.load():
+        # An earlier transaction that did reach the escrow's address is a coin to refund, not a typo.
+        earlier = bill.txid("escrow")
+        is_spare = funding_txid and earlier != funding_txid.strip().lower() and await _received(job, earlier)
         await cashier.correct(bill, {"escrow": funding_txid, "bid fee": fee_txid})
-        await job.save("corrected", " and ".join(bill.txids))
+        spare = [*job.record.spare_txids, *([str(earlier)] if is_spare else [])]
+        again: dict[str, Any] = {
+            "state": State.PAID,
+            "reason": None,
+            "waiting_since": time.time(),
+            "spare_txids": spare,
+        }
+        await job.save("corrected", " and ".join(bill.txids), **again)
 
 
-async def payments_due(job: Tracker) -> list[Payment]:
+async def pay_again(job: Purchase) -> None:
+    """Set the escrow's payment aside, so that `fund` makes another. `fund_request` takes only one."""
+    record, bill = job.record, await _cashier(job).load()
+    assert bill and record.price
+    earlier = str(bill.txid("escrow"))
+    if guard := job.client.guard:
+        about = {"request_id": job.request_id, "address": bill.payments[-1].address, "amount": record.price}
+        ticket = await guard.admit_async(
+            "top_up",
+            about | {"chain": record.chain, "first_payment": earlier},
+            spend=(record.price, record.chain),
+            job=job.request_id,
+            require_approval=f"it pays the escrow a second time, as {record.reason}",
+        )
+        await ticket.succeeded()
+    spare = [*record.spare_txids, earlier]
+    await job.save(
+        "paying again", state=State.PAID, reason=None, spare_txids=spare, waiting_since=time.time()
+    )
+
+
+async def payments_due(job: Purchase) -> list[Payment]:
     bill = await recover_bill(job)
     if not await _must_pay(job, bill):
         return []
-    return bill.due if bill and bill.txids else await _quote(job)
+    return bill.due if bill and bill.txids else await quote(job)
 
 
-async def _must_pay(job: Tracker, bill: Bill | None) -> bool:
+async def _must_pay(job: Purchase, bill: Bill | None) -> bool:
     """`fund_request` takes an accepted bid, and runs once. Money that it refuses has no refund data."""
     return bool((bill is None or bill.due) and job.record.bid_id and not await _is_funded(job))
 
 
-async def _is_funded(job: Tracker) -> bool:
-    return bool(
-        job.client.escrows.export(job.request_id).keys() & {"funding", "escrow"} or await job.escrow()
-    )
+async def _is_funded(job: Purchase) -> bool:
+    kept = await job.client.escrows.load(job.request_id)
+    return bool(kept.keys() & {"funding", "escrow"} or await read_escrow(job))
 
 
-async def _quote(job: Tracker) -> list[Payment]:
-    """Return the payments that fund the job, checked against the signed terms and the job's limits."""
-    record, client = job.record, job.client
-    bid = await job.signed("get_bid", bid_id=record.bid_id)
-    if (bid["status"], whole(bid["amount"])) != ("accepted", record.price):
-        raise JobError(
-            "the accepted bid no longer stands", code="bid_changed", hint="Cancel the job, and hire again."
-        )
-    about = await job.call("get_about")
-    network = getattr(job.wallet, "network", None) or about.get("bitcoinNetwork")
-    height = await job.chain_now() if record.chain == "bitcoin" else None
-    terms = await client.escrows.check_terms(client, job.request_id, network=network, height=height)
-    assert record.price and terms.chain == record.chain
-
-    def payment(purpose: str, address: object, amount: int) -> Payment:
-        return Payment(f"{record.id} {purpose}", record.chain, str(address), amount, purpose, job.public_key)
-
-    escrow = payment("escrow", terms.address, record.price)
-    fees = about.get("fees")
-    stated = fees.get("bidFee", DEFAULT_MAX_FEE) if isinstance(fees, dict) else DEFAULT_MAX_FEE
-    fee = 0 if await _fee_is_waived(job) else whole(stated)
-    # No signature covers the fee or its address, so the limit is all that a forged answer can take.
-    if fee is None or fee > record.limits["max_fee"]:
-        raise JobError(
-            f"the marketplace asks a bid fee of {stated!r:.40}, and the limit is {record.limits['max_fee']}",
-            code="fee_too_high",
-            hint="Nothing was paid. If the fee is right, hire again with a higher max_fee (--max-fee).",
-        )
-    if not fee:
-        return [escrow]
-    if record.chain == "bitcoin":
-        address = about.get("bitcoinFeeAddress")
-        parse_address(str(address), network, what="fee address")
-    else:
-        address = (await job.call("get_registration_fee", chain=record.chain))["server_address"]
-    # The fee goes first: if the second payment fails, it is the small one that is stranded.
-    return [payment("bid fee", address, fee), escrow]
-
-
-async def _fee_is_waived(job: Tracker) -> bool:
-    """Not every agent that asks for it may get it."""
-    if not job.record.request.get("fee_excluded"):
-        return False
-    return (await read_request(job.client, job.request_id) or {}).get("feeExcluded") is not False
-
-
-async def fund(job: Tracker, wait: float | None) -> None:
+async def fund(job: Purchase, *, may_pay: bool = True) -> NextLook:
+    """Pay what is due, and report it. Return None once the escrow is secured, or nothing more can be done."""
     cashier = _cashier(job)
     bill = await recover_bill(job, cashier)
+    if bill and bill.txid("escrow") in job.record.spare_txids:
+        second = replace(bill.payments[-1], key=f"{job.record.id} escrow {len(job.record.spare_txids) + 1}")
+        bill.payments[-1:], bill.txids[-1:] = [second], []
     if await _must_pay(job, bill):
+        if not may_pay:
+            return None
         bill = await _pay(job, cashier, bill)
     if bill is None or bill.due:
-        return await _await_escrow(job, wait)
-    *fees, escrow = bill.payments
-    if job.record.state != "paid":
-        fee = sum(payment.amount for payment in fees)
-        cost = describe_amount(escrow.amount, escrow.chain)
-        await job.save("paid", f"{cost} into escrow, and a fee of {fee:,}", state="paid", fee=fee)
-    if await _report_payment(job, bill.txids[-1], bill.txids[0] if fees else None, wait):
-        await _secure(job, bill.txids[-1])
-    return None
+        return await _await_escrow(job)
+    if job.record.state == State.CHOSEN:
+        fee = sum(payment.amount for payment in bill.payments[:-1])
+        detail = f"{job.price_text} into escrow, and a fee of {fee:,}"
+        await job.save("paid", detail, state=State.PAID, intent=None, fee=fee, waiting_since=time.time())
+    if not await cashier.follow(bill, job.wallet, job.request_id):
+        return await _wait(job, "for the chain to confirm the payment")
+    return await _report_payment(job, bill)
 
 
-async def _pay(job: Tracker, cashier: Cashier, earlier: Bill | None) -> Bill:
+async def _pay(job: Purchase, cashier: Cashier, earlier: Bill | None) -> Bill:
+    record = job.record
     if job.wallet is None:
         raise JobError(
             "there is no wallet to pay with",
             code="no_wallet",
-            hint=f"Pass wallet=, or pay by hand with `automorph jobs resume {job.record.id[:8]}`.",
+            hint=f"Run `automorph wallet create`, or pay by hand: `automorph jobs resume {record.id[:8]}`.",
         )
-    payments = await _quote(job)  # also on a later try, by when the locktime may have passed
+    await require_durability(job)
+    payments = await quote(job)  # also on a later try, by when the locktime may have passed
     bill = earlier if earlier and earlier.txids else Bill(payments, [])
-    await job.save(
-        play_money=type(job.wallet) is SandboxWallet, escrow=job.client.escrows.export(job.request_id)
-    )
-    if job.jobs.store.in_memory and not job.record.play_money:
-        log.warning("job %s has no store: if this process ends, it cannot be resumed", job.record.id)
-    await cashier.pay(bill, job.wallet, job.request_id)
+    await job.save(intent="pay", escrow=await job.client.escrows.load(job.request_id))
+    about = {"provider": record.provider, "provider_name": record.provider_name, "task": record.task}
+    await cashier.pay(bill, job.wallet, job.request_id, about=about)
     return bill
 
 
-async def _report_payment(job: Tracker, txid: str, fee_txid: str | None, wait: float | None) -> bool:
-    """Tell the marketplace, until the chain has confirmed enough for it. False if `wait` ends first."""
-    arguments = {"request_id": job.request_id, "funding_txid": txid, "bid_fee_txid": fee_txid}
-    deadline: float = time.time() + job.record.limits["timeout"]
-
-    async def report() -> float:
-        try:
-            await job.write_once("fund_request", arguments, lambda: _is_funded(job))
-        except ToolError as refusal:
-            if not _UNCONFIRMED.search(str(refusal)) or time.time() >= deadline:
-                refusal.hint = (
-                    "The money has left, so do not hire again. Resume this job later; if a transaction id is "
-                    "wrong, correct it first."
-                )
-                raise
-            if job.record.steps[-1].name != "waiting":
-                await job.save("waiting", "for the chain to confirm the payment")
-            return float("inf")
-        return 0
-
-    return await job.watch(report, wait)
+async def _wait(job: Purchase, what: str) -> NextLook:
+    if job.record.state != State.STRANDED and job.record.steps[-1].name != "waiting":
+        await job.save("waiting", what)
+    waited = time.time() - job.record.waiting_since
+    return time.time() + min(max(_SOONEST_RETRY, waited / 8), _LATEST_RETRY)
 
 
-async def _await_escrow(job: Tracker, wait: float | None) -> None:
-    """Go on with an escrow that this job does not pay, once there is one."""
+async def _report_payment(job: Purchase, bill: Bill) -> NextLook:
+    """Tell the marketplace. Whatever words it refuses with, it may only be behind the chain."""
+    txid = str(bill.txid("escrow"))
+    arguments = {"request_id": job.request_id, "funding_txid": txid, "bid_fee_txid": bill.txid("bid fee")}
+    try:
+        await write_once(job, "fund_request", arguments, lambda: _is_funded(job))
+    except ToolError as refusal:
+        record, received = job.record, await _received(job, txid)
+        if received is not None and received < (price := record.price or 0):
+            short = describe_amount(price - received, record.chain)
+            reason = f"the wallet sent {received:,} of {price:,}, so the escrow is {short} short"
+        elif time.time() < record.waiting_since + record.limits["timeout"] and record.state == State.PAID:
+            return await _wait(job, f"for the marketplace to accept the payment: {refusal}")
+        else:
+            reason = f"the marketplace does not accept the payment: {refusal}"[:1000]
+        raise await _strand(job, reason) from refusal
+    await _secure(job, txid)
+    return None
 
-    async def look() -> float:
-        deadline: float = job.record.waiting_since + job.record.limits["timeout"]
-        if await _is_funded(job):
-            return 0
-        if time.time() < deadline:
-            return float("inf")
-        raise JobError(
-            "the direct hire has not been funded, and has no accepted bid for a wallet to pay",
-            code="not_funded",
-            hint="The wallet paid nothing. This marketplace may charge the prepaid balance (credit_balance) "
-            "when the provider accepts; resume the job then.",
+
+async def _received(job: Purchase, txid: str | None) -> int | None:
+    """Return what a transaction paid to the escrow's address, if a chain shows the transaction."""
+    chain = await chain_of(job)
+    outputs = await chain.outputs(txid) if chain and txid else None
+    address = job.record.escrow["terms"]["escrow_address"]
+    return None if outputs is None else sum(each.amount for each in outputs if each.address == address)
+
+
+async def _strand(job: Purchase, reason: str) -> JobError:
+    name = job.record.id[:8]
+    way_out = (
+        f"The money has left, so do not hire again. `automorph jobs resume {name}` tries once more, and "
+        f"`automorph jobs correct {name}` replaces a wrong transaction id. `automorph jobs pay-again {name}` "
+        "pays in full; only once the marketplace has accepted a payment can the first be refunded."
+    )
+    if job.record.state != State.STRANDED:
+        await job.save("stranded", reason, durable=True, state=State.STRANDED, reason=reason)
+        await job.tell_a_person(
+            "stranded", f"Job {name} is stranded: {reason}. {way_out}", job.record.updated
         )
+    return JobError(reason, code="stranded", hint=way_out)
 
-    if await job.watch(look, wait):
+
+async def _await_escrow(job: Purchase) -> NextLook:
+    """Go on with an escrow that this job does not pay, once there is one."""
+    if await _is_funded(job):
         await _secure(job, None)
+        return None
+    deadline: float = job.record.waiting_since + job.record.limits["timeout"]
+    if time.time() < deadline:
+        return deadline
+    raise JobError(
+        "the direct hire has not been funded, and has no accepted bid for a wallet to pay",
+        code="not_funded",
+        hint="The wallet paid nothing. This marketplace may charge the prepaid balance (credit_balance) "
+        "when the provider accepts; resume the job then.",
+    )
 
 
-async def _secure(job: Tracker, txid: str | None) -> None:
+async def _secure(job: Purchase, txid: str | None) -> None:
     """Check the escrow, which this job's `txid` paid if it has one, and save what a refund needs."""
     problem, price = None, job.record.price or 0
     try:
@@ -216,17 +231,19 @@ async def _secure(job: Tracker, txid: str | None) -> None:
         "locked",
         f"the refund is in doubt: {problem}" if problem else "the refund is checked and saved",
         durable=True,
-        state="working",
+        state=State.WORKING,
         intent=None,
+        reason=None,
         price=price or job.record.price,
-        escrow=job.client.escrows.export(job.request_id),
+        escrow=await job.client.escrows.load(job.request_id),
         waiting_since=time.time(),
+        refund_at=estimate_maturity(job.record, job.height_at_payment),
     )
     if problem:
         raise problem
 
 
-async def _count_unless_counted(job: Tracker, amount: int) -> None:
+async def _count_unless_counted(job: Purchase, amount: int) -> None:
     """While the request's hold is open, no budget has seen the funding."""
     if guard := job.client.guard:
         held = await guard.store.call(guard.budgets.reservations, job.record.id)

@@ -2,46 +2,84 @@
 
 import random
 import time
+from contextlib import AbstractContextManager
 from datetime import UTC, datetime
 
 from automorph_sdk.common.times import timestamp
 from automorph_sdk.errors import ConnectionFailedError, GuardError, InvalidArgumentsError, ToolError
+from automorph_sdk.guard.context import acting
 from automorph_sdk.jobs.answers import rows, seconds_of
+from automorph_sdk.jobs.buyer import ending, quotes
+from automorph_sdk.jobs.buyer.purchase import Purchase
 from automorph_sdk.jobs.buyer.terms import request_arguments
-from automorph_sdk.jobs.tracker import Tracker
-from automorph_sdk.jobs.workplace import Switchboard
+from automorph_sdk.jobs.states import PurchaseState
 from automorph_sdk.money.payments import square_reservations
+from automorph_sdk.tools import TOOLS
 
 _TOOL = "create_request"
 #: The marketplace's end of bidding lies this far past ours, which leaves time for an approval.
 _SLACK_SECONDS = 3600
 
 
-async def post(job: Tracker) -> None:
-    Switchboard.of(job.client)  # connects while the request is on its way
+async def post(job: Purchase) -> None:
+    job.runtime.events()  # connects while the request is on its way
     request_id = await recover_request(job) if job.record.intent == _TOOL else None
     request_id = request_id or await _create(job)
     await job.save(
         "posted",
         f"request {request_id}",
-        state="bidding",
+        state=PurchaseState.BIDDING,
         intent=None,
         request_id=request_id,
-        escrow=job.client.escrows.export(request_id),
+        escrow=await job.client.escrows.load(request_id),
         waiting_since=time.time(),
     )
 
 
-async def _create(job: Tracker) -> str:
-    await job.save(intent=_TOOL, request=job.record.request | {"bid_end_date": await _bid_end(job)})
+def as_admitted(job: Purchase) -> AbstractContextManager[None]:
+    """A job asks a person once: for the hire as a whole, or else at the payment, when its cost is known."""
+    pays_later = bool(job.record.request["type"] == "auction" or job.record.bid_id)
+    return acting(approved=job.record.admitted_by, reviewed_at_payment=pays_later)
+
+
+async def foresee_refusal(job: Purchase) -> str | None:
+    """Return the code with which the guard would refuse the request now."""
+    guard = job.client.guard
+    assert guard
+    with acting(extra_hold=await quotes.expected_fees(job)):
+        return (await guard.store.call(guard.check, TOOLS[_TOOL], request_arguments(job.record))).code
+
+
+async def _admit(job: Purchase) -> None:
+    """Let the policy judge the hire as a whole, where it has anything to say of that."""
+    record, guard = job.record, job.client.guard
+    if guard and not record.admitted and await guard.store.call(guard.judges_hire):
+        terms = {name: getattr(record, name) for name in ("task", "budget", "chain", "provider", "skill")}
+        arguments = {name: value for name, value in terms.items() if value is not None}
+        ticket = await guard.admit_async(
+            "hire", arguments, spend=(record.budget, record.chain), reserve=False
+        )
+        await ticket.succeeded()
+        await job.save(admitted=True, admitted_by=ticket.approval_id)
+
+
+async def _create(job: Purchase) -> str:
     try:
-        return str((await job.signed(_TOOL, **request_arguments(job.record)))["id"])
-    except (ConnectionFailedError, GuardError, InvalidArgumentsError, ToolError):
-        await job.save(intent=None)
+        await quotes.require_means(job, fees := await quotes.expected_fees(job))
+        with acting(extra_hold=fees):
+            await _admit(job)
+            await job.save(intent=_TOOL, request=job.record.request | {"bid_end_date": await _bid_end(job)})
+            with as_admitted(job):
+                return str((await job.signed(_TOOL, **request_arguments(job.record)))["id"])
+    except (ConnectionFailedError, GuardError, InvalidArgumentsError, ToolError) as error:
+        if job.record.intent:
+            await job.save(intent=None)
+        if isinstance(error, InvalidArgumentsError | ToolError):
+            await ending.cancel(job, str(error))
         raise
 
 
-async def _bid_end(job: Tracker) -> str:
+async def _bid_end(job: Purchase) -> str:
     """Return an end of bidding that no other job has: to the millisecond, it is the request's mark.
 
     It stays the same while it can, since an approval holds only for the very same call.
@@ -57,19 +95,21 @@ async def _bid_end(job: Tracker) -> str:
             return text
 
 
-async def _is_charged(job: Tracker, request_id: str) -> bool:
+async def _is_charged(job: Purchase, request_id: str) -> bool:
     """A direct hire with no bid is paid when the provider accepts it, whether we follow it or not."""
     if job.record.request["type"] != "direct":
         return False
     return not rows(await job.call("get_bids_by_request", request_id=request_id), "bids")
 
 
-async def recover_request(job: Tracker) -> str | None:
+async def recover_request(job: Purchase) -> str | None:
     """Return the request that an interrupted try posted, if there is one and it can be used."""
     record = job.record
     mark = (record.agent, record.task, seconds_of(record.request["bid_end_date"]))
     found: str | None = None
-    for row in rows(await job.call("search_requests", requestor=record.agent), "requests"):
+    # By its text, so that many interrupted posts do not each read all of this agent's requests.
+    listed = await job.call("search_requests", requestor=record.agent, query=record.task)
+    for row in rows(listed, "requests"):
         if (row.get("requestorAgent"), row.get("description"), seconds_of(row.get("bidEndDate"))) == mark:
             found = row["id"]
     # Only the signed answer names the escrow's address. Without that, no wallet can pay the request.

@@ -12,8 +12,9 @@ from typing import Any, TypedDict
 from automorph_sdk.common.names import refuse_unknown_options
 from automorph_sdk.errors import InvalidArgumentsError
 from automorph_sdk.guard import context
-from automorph_sdk.jobs.records import JobRecord
-from automorph_sdk.jobs.tracker import digest_of
+from automorph_sdk.jobs.records import PurchaseRecord, digest_of
+from automorph_sdk.jobs.states import PurchaseState
+from automorph_sdk.money import smallest_escrow
 from automorph_sdk.signing.jsontext import JsonObject, dump_json
 from automorph_sdk.store import Store
 from automorph_sdk.tools import TOOLS
@@ -27,6 +28,7 @@ DEFAULT_MAX_FEE = 1000
 _SANDBOX_LIMITS = {"window": 1, "first_bid": 10, "timeout": 600, "grace": 5}
 _MARKET_LIMITS = {"window": 60, "first_bid": 600, "timeout": 3600, "grace": None}
 _LONGEST_WAIT = 90 * 86_400
+_MOST_ATTEMPTS = 20
 _PASSED_ON = (
     "tags",
     "requested_bidders",
@@ -35,6 +37,10 @@ _PASSED_ON = (
     "attachments",
     "fee_excluded",
 )
+_KEPT_BY_ATTEMPTS = (
+    "agent", "buyer", "task", "chain", "budget", "skill", "parent", "runs", "details", "limits", "budgets",
+    "queue", "check", "chooser", "batch", "first_attempt", "play_money", "exchange",
+)  # fmt: skip
 
 
 class Terms(TypedDict, total=False):
@@ -52,6 +58,10 @@ class Terms(TypedDict, total=False):
     max_fee: int
     #: The same key gives the same job, so that a program that is run again does not hire again.
     key: str | None
+    #: How many sellers to try in all, each after the last has given a bad result or none.
+    attempts: int | None
+    #: Pass over bidders whom the marketplace rates below this, or has not rated.
+    min_rating: float | None
     tags: Sequence[str] | None
     requested_bidders: Sequence[str] | None
     agent_type_filter: str | None
@@ -89,6 +99,12 @@ def check_amount(name: str, value: object) -> None:
         raise InvalidArgumentsError(f"{name} must be a whole number of base units, not {value!r:.40}")
 
 
+def check_functions(**functions: object) -> None:
+    for name, function in functions.items():
+        if function is not None and not callable(function):
+            raise InvalidArgumentsError(f"{name} must be a function, not {function!r:.40}")
+
+
 def checked_task(task: object) -> str:
     if not isinstance(task, str) or not task.strip():
         raise InvalidArgumentsError("the task must be some text")
@@ -103,7 +119,7 @@ def checked_task(task: object) -> str:
     return text
 
 
-def request_arguments(record: JobRecord) -> JsonObject:
+def request_arguments(record: PurchaseRecord) -> JsonObject:
     """Return the job's arguments to `create_request`."""
     return {
         "description": record.task,
@@ -114,7 +130,9 @@ def request_arguments(record: JobRecord) -> JsonObject:
     }
 
 
-def draft(agent: str, task: str, budget: int, terms: Mapping[str, Any], on_sandbox: bool) -> JobRecord:
+def draft(
+    agent: str, task: object, budget: int, terms: Mapping[str, Any], on_sandbox: bool
+) -> PurchaseRecord:
     refuse_unknown_options(terms, Terms.__optional_keys__)
     given = {name: value for name, value in terms.items() if value is not None}
     limits: dict[str, Any] = dict(_SANDBOX_LIMITS if on_sandbox else _MARKET_LIMITS)
@@ -130,6 +148,16 @@ def draft(agent: str, task: str, budget: int, terms: Mapping[str, Any], on_sandb
     if not budget and "skill" not in given:
         raise InvalidArgumentsError("a budget of 0 asks for free work, which must name a skill")
 
+    attempts = given.get("attempts", 1)
+    if type(attempts) is not int or not 1 <= attempts <= _MOST_ATTEMPTS:
+        raise InvalidArgumentsError(f"attempts must be a whole number from 1 to {_MOST_ATTEMPTS}")
+    if attempts > 1 and "provider" in given:
+        raise InvalidArgumentsError("attempts goes to other sellers, so it cannot be given with a provider")
+    if "min_rating" in given:
+        limits["min_rating"] = lowest = given["min_rating"]
+        if type(lowest) not in (int, float) or not 1 <= lowest <= 10:
+            raise InvalidArgumentsError(f"min_rating must be from 1 to 10, not {lowest!r:.40}")
+
     request = {name: given[name] for name in _PASSED_ON if name in given}
     request = {name: list(value) if isinstance(value, tuple) else value for name, value in request.items()}
     if provider := given.get("provider", "").strip().lower():
@@ -138,12 +166,12 @@ def draft(agent: str, task: str, budget: int, terms: Mapping[str, Any], on_sandb
         request |= {"type": "auction"} | ({} if budget else {"only_free_bids": True})
     task, parent, surroundings, now = checked_task(task), parent_job.get(), context.current.get(), time.time()
     key = given.get("key") or (parent and parent.next_key(digest_of(task, budget, provider)))
-    record = JobRecord(
-        id=digest_of(agent, parent and parent.id, key) if key else os.urandom(16).hex(),
-        role="buyer",
+    job_id = digest_of(agent, parent and parent.id, key) if key else os.urandom(16).hex()
+    record = PurchaseRecord(
+        id=job_id,
         agent=agent,
         buyer=agent,
-        state="draft",
+        state=PurchaseState.DRAFT,
         task=task,
         chain=given.get("chain", "bitcoin").strip().lower(),
         budget=budget,
@@ -156,8 +184,59 @@ def draft(agent: str, task: str, budget: int, terms: Mapping[str, Any], on_sandb
         details=dict(surroundings.details),
         request=request,
         limits=limits,
+        budgets={
+            scope: [budget.model_dump(mode="json", exclude_unset=True) for budget in budgets]
+            for scope, budgets in context.extra_budgets().items()
+        },
+        attempts_left=attempts - 1,
+        first_attempt=job_id if attempts > 1 else None,
     )
     arguments = {"agent": agent, **request_arguments(record)}
     check_arguments(TOOLS["create_request"], arguments)
     dump_json(arguments)  # refuses a number that JavaScript would change
+    if 0 < budget < (smallest := smallest_escrow(record.chain)):
+        raise InvalidArgumentsError(
+            f"a budget of {budget} sats is too small: an escrow of under {smallest} cannot be "
+            "relayed, or cannot be refunded",
+            code="budget_too_small",
+        )
     return record
+
+
+def _asked_for(record: PurchaseRecord) -> dict[str, object]:
+    """Return what a job buys, and from whom. How long it waits is no part of that."""
+    asked = {name: getattr(record, name) for name in ("task", "budget", "chain", "skill")}
+    asked |= {"samples": record.limits["samples"], "min_rating": record.limits.get("min_rating")}
+    asked |= {"private input": record.exchange.get("fingerprint")}
+    asked |= {name: record.request.get(name) or None for name in _PASSED_ON}
+    return asked | {"provider": record.request.get("selected_provider")}
+
+
+def require_same_terms(saved: PurchaseRecord, wanted: PurchaseRecord) -> None:
+    before = _asked_for(saved)
+    if different := [name for name, value in _asked_for(wanted).items() if value != before[name]]:
+        raise InvalidArgumentsError(
+            f"that key belongs to job {saved.id}, which has another {' and '.join(different)}",
+            code="key_reused",
+            hint="Give the terms that the job has, to resume it, or another key, to hire anew.",
+        )
+
+
+def successor_id(job_id: str) -> str:
+    """Return the id of the job that takes this one's place. Being fixed, it cannot be made twice."""
+    return digest_of("after", job_id)
+
+
+def next_attempt(record: PurchaseRecord) -> PurchaseRecord:
+    """Return a draft with the same terms, which passes over the sellers that have been tried."""
+    now = time.time()
+    return PurchaseRecord(
+        **{name: getattr(record, name) for name in _KEPT_BY_ATTEMPTS},
+        id=successor_id(record.id),
+        state=PurchaseState.DRAFT,
+        created=now,
+        updated=now,
+        request={name: value for name, value in record.request.items() if name != "bid_end_date"},
+        attempts_left=record.attempts_left - 1,
+        tried=[*record.tried, str(record.provider)],
+    )

@@ -3,28 +3,29 @@
 from collections.abc import Callable
 from typing import Any
 
-from automorph_sdk.jobs.records import JobRecord, Step
-from automorph_sdk.jobs.tracker import Tracker
+from automorph_sdk.jobs.buyer.purchase import Purchase
+from automorph_sdk.jobs.records import PurchaseRecord, Step
+from automorph_sdk.jobs.states import PurchaseState
 
 
 class JobView:
     """What a job tells about itself, as of its last step in this process."""
 
-    _tracker: Tracker
+    _purchase: Purchase
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(id={self.id!r}, state={self.state!r})"
 
     @property
-    def record(self) -> JobRecord:
-        return self._tracker.record
+    def record(self) -> PurchaseRecord:
+        return self._purchase.record
 
     @property
     def id(self) -> str:
         return self.record.id
 
     @property
-    def state(self) -> str:
+    def state(self) -> PurchaseState:
         return self.record.state
 
     @property
@@ -43,11 +44,16 @@ class JobView:
     @property
     def result(self) -> Any:
         """The result that awaits a verdict or was paid for, and otherwise None."""
-        return self._tracker.result
+        return self._purchase.result
+
+    @property
+    def rejected_results(self) -> dict[str, Any]:
+        """The results that were turned down, by digest. Each can be released until the refund is sent."""
+        return dict(self._purchase.rejected_results)
 
     def summary(self) -> dict[str, Any]:
-        return self.record.summary() | {"result": self.result}
+        return self.record.summary() | {"result": self.result, "rejected_results": self.rejected_results}
 
     def on_step(self, listener: Callable[[Step], object] | None) -> None:
         """Call `listener`, which must be quick, with each step that this object takes."""
-        self._tracker.on_step = listener
+        self._purchase.on_step = listener

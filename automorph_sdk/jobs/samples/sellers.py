@@ -1,5 +1,6 @@
 """The sandbox's sample sellers, so that there is always someone to hire."""
 
+import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from hashlib import sha256
@@ -7,15 +8,16 @@ from typing import NamedTuple
 
 from automorph_sdk.client.async_client import AutomorphClient
 from automorph_sdk.client.registration import register_new_agent
-from automorph_sdk.errors import InvalidArgumentsError
+from automorph_sdk.errors import InvalidArgumentsError, JobError
+from automorph_sdk.jobs.runtime import StoreLike
 from automorph_sdk.jobs.samples import text_work
 from automorph_sdk.jobs.seller.offers import Task
 from automorph_sdk.jobs.seller.seller import Seller
-from automorph_sdk.jobs.workplace import StoreLike
-from automorph_sdk.money.wallet import sandbox_wallet
+from automorph_sdk.money import local_sandbox, smallest_escrow
 
 _PLAY_FEE = 10**15
-_NOTICE = "(From a sample seller, which counts words in the task's text and does not follow instructions.)"
+_NOTICE = "(From a sample seller, which counts words and does not follow instructions.)"
+_MOST_FILE_BYTES = 2 * 1024 * 1024
 
 
 class _Sample(NamedTuple):
@@ -26,14 +28,23 @@ class _Sample(NamedTuple):
     #: The bid, in percent of the budget. It is high, so that a seller of your own wins easily.
     share: int
 
-    def price(self, task: Task) -> int:
-        return max(1, task.budget * self.share // 100)
+    def price(self, task: Task) -> int | None:
+        if sum(file.size for file in task.listed_files) > _MOST_FILE_BYTES:
+            return None
+        return max(smallest_escrow(task.chain), task.budget * self.share // 100)
 
     async def preview(self, task: Task) -> str:
         return self.work(task.text)[:60]
 
     async def deliver(self, task: Task) -> str:
-        return f"{self.work(task.text)}\n{_NOTICE}"
+        found = await asyncio.to_thread(self._work_on_files, task) if task.files else self.work(task.text)
+        return f"{found}\n{_NOTICE}"
+
+    def _work_on_files(self, task: Task) -> str:
+        try:
+            return self.work("\n".join(file.read_text("utf-8-sig") for file in task.files))
+        except UnicodeDecodeError:
+            raise JobError("the sample sellers read only UTF-8 text files") from None
 
 
 _SAMPLES = (
@@ -47,12 +58,13 @@ _SAMPLES = (
 async def house_sellers(url: str = "sandbox", store: StoreLike = None) -> AsyncIterator[list[Seller]]:
     """Run the sample sellers on the sandbox at `url` for the length of an `async with` block."""
     async with AutomorphClient(url) as visitor:
-        wallet, server_key = await sandbox_wallet(visitor), await visitor.fetch_server_public_key()
-    if wallet is None:
+        sandbox, server_key = await local_sandbox(url), await visitor.fetch_server_public_key()
+    if sandbox is None:
         raise InvalidArgumentsError("the sample sellers run only on a local sandbox")
+    wallet = sandbox.play_wallet()
 
     async def start(sample: _Sample, stack: AsyncExitStack) -> Seller:
-        # A key that anyone can derive is fine for play money, and keeps the agent across restarts.
+        # A key that anyone can derive is fine for test money, and keeps the agent across restarts.
         key = sha256(f"{server_key} {sample.name}".encode()).hexdigest()
         about = f"A sample seller of the sandbox. {sample.does}."
         client, _, _ = await register_new_agent(

@@ -1,13 +1,16 @@
 """A program as a seller's function, for `automorph sell`."""
 
+import json
 import os
+from base64 import b64encode
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from io import BytesIO
-from tempfile import TemporaryDirectory, TemporaryFile
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import cast
 
 from automorph_sdk.errors import InvalidArgumentsError, JobError
-from automorph_sdk.jobs.program import Program
+from automorph_sdk.exchange.listing import MOST_BYTES
+from automorph_sdk.jobs.program import MOST_OUTPUT, Program
 from automorph_sdk.jobs.seller.offers import Task
 
 #: What a program needs to start and to read text. The last three are for Windows.
@@ -35,18 +38,46 @@ class CommandSkill:
     program: Program
     added: Mapping[str, str]
 
-    async def work(self, task: Task) -> str:
-        output = BytesIO()
-        with TemporaryDirectory(ignore_cleanup_errors=True) as home, TemporaryFile() as source:
-            source.write(task.text.encode(errors="replace"))
-            source.seek(0)
-            inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+    async def work(self, task: Task) -> object:
+        assert task.folder
+        home, results, stdout = (task.folder / name for name in ("home", "results", "output"))
+        home.mkdir()
+        results.mkdir()
+        (text := task.folder / "task.txt").write_bytes(task.text.encode(errors="replace"))
+        (given := task.folder / "input.json").write_text(json.dumps(task.input, default=_named))
+        environment = {
+            **{name: os.environ[name] for name in _INHERITED if name in os.environ},
             # With an empty home, `~/.ssh` names nothing, and `automorph` finds no key.
-            folders = dict.fromkeys(("HOME", "TMPDIR", "AUTOMORPH_HOME"), home)
-            code = await self.program.pipe(source, output, {**inherited, **folders, **self.added})
+            **dict.fromkeys(("HOME", "TMPDIR", "AUTOMORPH_HOME"), str(home)),
+            "TASK_TEXT": text.read_bytes().replace(b"\0", b"").decode(),
+            "TASK_INPUT": str(given),
+            "TASK_FILES": str(task.files[0].parent if task.files else home),
+            "TASK_RESULTS": str(results),
+            **self.added,
+        }
+        # Without the buyer's storage, a result must fit in one call to the marketplace.
+        most = min(self.program.most_output, MOST_BYTES if task.private else MOST_OUTPUT)
+        with (
+            (task.files[0] if len(task.files) == 1 else text).open("rb") as source,
+            stdout.open("wb") as sink,
+        ):
+            code = await replace(self.program, most_output=most).pipe(source, sink, environment)
         if code:
             raise JobError(f"the seller's program exited with code {code}")
-        try:
-            return output.getvalue().decode().removesuffix("\n")
-        except UnicodeDecodeError:
-            raise JobError("the seller's program wrote something other than text") from None
+        output = _as_text(stdout, exact=bool(task.files))
+        files = sorted(path for path in results.iterdir() if path.is_file() and not path.is_symlink())
+        return [*files, *([] if output == "" else [output])] if files else output
+
+
+def _named(value: object) -> str:
+    return str(value) if isinstance(value, Path) else b64encode(cast(bytes, value)).decode()
+
+
+def _as_text(output: Path, exact: bool) -> str | Path:
+    """Return short text as such. Unless it is `exact`, it is an answer, which loses its last newline."""
+    if output.stat().st_size > MOST_OUTPUT or b"\0" in (data := output.read_bytes()):
+        return output
+    try:
+        return data.decode().removesuffix("" if exact else "\n")
+    except UnicodeDecodeError:
+        return output

@@ -1,18 +1,19 @@
 """What a seller offers, and the tasks that buyers bring."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Self
 
-from automorph_sdk.common.callbacks import call_back
+from automorph_sdk.exchange.listing import ListedFile
+from automorph_sdk.exchange.selling import SellerExchange
 from automorph_sdk.jobs.answers import whole
-from automorph_sdk.jobs.buyer.terms import check_amount
 from automorph_sdk.signing.jsontext import JsonObject
 
 
 @dataclass(frozen=True)
 class Task:
-    """A request as a seller's functions see it. Another agent wrote all of its text."""
+    """A request as a seller's functions see it. Another agent wrote all of its text, input and files."""
 
     text: str
     request_id: str
@@ -27,9 +28,26 @@ class Task:
     price: int | None = None
     #: What the buyer wants to see, when a sample is asked for.
     instructions: str | None = None
+    #: Whether the input and the result travel encrypted, through the buyer's storage.
+    private: bool = False
+    #: The `size` and `type` of each private file, which are public, to price by.
+    listed_files: tuple[ListedFile, ...] = ()
+    #: The private input, as the skill's `input` type if it has one, once the work is to be done.
+    input: Any = field(default=None, repr=False)
+    #: The private files, once the work is to be done.
+    files: tuple[Path, ...] = field(default=(), repr=False)
+    #: An empty folder to work in. It is deleted, with `files`, once the result is on its way.
+    folder: Path | None = None
+    _report: Callable[[str], None] | None = field(default=None, repr=False, compare=False)
+
+    def progress(self, text: str) -> None:
+        """Tell the buyer how far the work has come. It returns at once, on any thread."""
+        if self._report:
+            self._report(str(text))
 
     @classmethod
-    def from_request(cls, request: JsonObject) -> Self:
+    def from_request(cls, request: JsonObject, exchange: SellerExchange) -> Self:
+        tags = request.get("tags")
         return cls(
             text=str(request.get("description", "")),
             request_id=request["id"],
@@ -37,18 +55,17 @@ class Task:
             budget=whole(request.get("maxBudget")) or 0,
             chain=str(request.get("chain") or "bitcoin"),
             skill=str(request["skill"]) if request.get("skill") else None,
-            tags=tuple(_listed(request, "tags", str)),
-            attachments=tuple(_listed(request, "attachments", dict)),
+            tags=tuple(tag for tag in tags if isinstance(tag, str)) if isinstance(tags, list) else (),
+            attachments=exchange.attachments,
+            private=exchange.private,
+            listed_files=exchange.listed_files,
         )
-
-
-def _listed(request: JsonObject, name: str, kind: type) -> list[Any]:
-    items = request.get(name)
-    return [item for item in items if isinstance(item, kind)] if isinstance(items, list) else []
 
 
 @dataclass(frozen=True)
 class Offer:
+    """One function of a seller, with the options of `Seller.skill`."""
+
     skill: str | None
     work: Callable[[Task], Any]
     price: int | Callable[[Task], Any]
@@ -58,20 +75,15 @@ class Offer:
     message: str | None
     sample: Callable[[Task], Any] | None
     listed_price: int
+    input: Any
+    timeout: float
 
-    def suits(self, task: Task, direct: bool) -> bool:
-        if self.chain not in (None, task.chain):
+    def suits(self, task: Task, has_input: bool, by_name: bool) -> bool:
+        """`by_name` says that the buyer asked for this agent."""
+        if self.chain not in (None, task.chain) or (self.input is not None and not has_input):
             return False
         if task.skill and self.skill:
             return task.skill == self.skill
         if not set(self.tags).isdisjoint(task.tags):
             return True
-        return direct or (self.untagged and not (task.tags or task.skill))
-
-    async def quote(self, task: Task) -> int | None:
-        """Return the price for this task, or None to pass."""
-        price = await call_back(self.price, task) if callable(self.price) else self.price
-        if price is None:
-            return None
-        check_amount("a bid", price)
-        return int(price) if price <= task.budget else None
+        return by_name or (self.untagged and not (task.tags or task.skill))

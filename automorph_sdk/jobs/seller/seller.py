@@ -2,24 +2,35 @@
 
 import asyncio
 import logging
-import signal
-import threading
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AsyncExitStack, suppress
+from fractions import Fraction
 from typing import Any, Self, TypeVar
 
 from automorph_sdk.client.async_client import AutomorphClient
 from automorph_sdk.client.sync_client import SyncAutomorphClient
-from automorph_sdk.errors import InvalidArgumentsError
+from automorph_sdk.common.service import Service
+from automorph_sdk.errors import InvalidArgumentsError, JobError
+from automorph_sdk.exchange.values import check_type
 from automorph_sdk.jobs.buyer.terms import check_amount, check_seconds
+from automorph_sdk.jobs.handle import JobHandle
+from automorph_sdk.jobs.marketplace import rate
 from automorph_sdk.jobs.records import JobRecord, Step
-from automorph_sdk.jobs.seller.dispatcher import Dispatcher
+from automorph_sdk.jobs.runtime import JobRuntime, StoreLike, check_client
 from automorph_sdk.jobs.seller.offers import Offer, Task
-from automorph_sdk.jobs.seller.sale import Shop
-from automorph_sdk.jobs.workplace import StoreLike, check_client, open_jobs, play_wallet
-from automorph_sdk.money.wallet import Wallet
+from automorph_sdk.jobs.seller.sale import SellerContext
+from automorph_sdk.jobs.seller.scheduler import Scheduler
+from automorph_sdk.jobs.seller.slots import Slots
+from automorph_sdk.jobs.seller.watcher import MarketWatcher
+from automorph_sdk.jobs.seller.work import remove_abandoned_folders
+from automorph_sdk.money import Wallet
+from automorph_sdk.money.chain import smallest_escrow
+from automorph_sdk.signing.jsontext import JsonObject
 
 log = logging.getLogger(__name__)
+
+#: What the contract states, for a marketplace that lists no fees.
+_PLATFORM_FEE_RATE = Fraction(25, 1000)
 
 F = TypeVar("F", bound=Callable[[Task], Any])
 
@@ -29,7 +40,8 @@ class Seller:
 
     At most `concurrency` functions run at once, and they get `shutdown_timeout` seconds to finish at the
     end. Work is refused if the buyer's refund matures within `margin` seconds, which on Bitcoin is exact
-    only with a `wallet` that knows the height. `claim_to` maps chains to addresses, for failed payouts.
+    only with a `wallet` that knows the height. With one that has a chain, as the profile's has, escrows and
+    payouts count once that chain confirms them. `claim_to` maps chains to addresses, for failed payouts.
     """
 
     def __init__(
@@ -54,7 +66,8 @@ class Seller:
         self._claim_to, self._margin, self._on_step = dict(claim_to or {}), margin, on_step
         self._shutdown_timeout = shutdown_timeout
         self._offers: list[Offer] = []
-        self._running: Dispatcher | None = None
+        self._running: AsyncExitStack | None = None
+        self._loops: list[asyncio.Task[None]] = []
 
     def skill(
         self,
@@ -67,8 +80,13 @@ class Seller:
         message: str | None = None,
         sample: Callable[[Task], Any] | None = None,
         listed_price: int | None = None,
+        input: Any = None,  # noqa: A002
+        timeout: float = 3600,
     ) -> Callable[[F], F]:
-        """Sell a function, sync or async, that takes a `Task` and returns a JSON value.
+        """Sell a function, sync or async, that takes a `Task`.
+
+        It returns any JSON value, bytes, a path, a pydantic model or a dataclass, within `timeout` seconds.
+        `input` is the type that `task.input` must have; a misfit is refused before the function runs.
 
         `name` is one of the marketplace's skills, or None to list none. `price` is in base units of `chain`,
         or a function that returns a price or None; 0 is free work. The seller bids on requests for the skill
@@ -80,12 +98,20 @@ class Seller:
                 raise InvalidArgumentsError("a fixed price needs a chain; only a function can price any")
         if not isinstance(name, str | None) or any(offer.skill == name for offer in self._offers):
             raise InvalidArgumentsError(f"a skill needs a name of its own, not {name!r:.60}")
+        check_seconds("timeout", timeout)
+        if not timeout:
+            raise InvalidArgumentsError("timeout must be more than 0 seconds")
+        if input is not None:
+            check_type(input)
         tags = (tags,) if isinstance(tags, str) else tuple(tags)
         chain = chain and chain.strip().lower()
+        if chain and not callable(price) and 0 < price < (least := smallest_escrow(chain)):
+            log.warning("a price of %d makes no bid: an escrow under %d cannot be refunded", price, least)
         listed = listed_price if listed_price is not None else 0 if callable(price) else price
 
         def add(work: F) -> F:
-            self._offers.append(Offer(name, work, price, chain, tags, untagged, message, sample, listed))
+            terms = (price, chain, tags, untagged, message, sample, listed, input, timeout)
+            self._offers.append(Offer(name, work, *terms))
             return work
 
         return add
@@ -100,6 +126,22 @@ class Seller:
                 listing = {"price_per_million_tokens": offer.listed_price, "commission_payer": payer}
                 await call("set_agent_skill", {"skill": offer.skill, **listing})
 
+    async def _context(self) -> SellerContext:
+        runtime = JobRuntime.of(self.client)
+        about, wallet = (await self.client.call_tool("get_about")).data, await runtime.wallet(self._wallet)
+        return SellerContext(
+            client=self.client,
+            jobs=await runtime.jobs(self._store),
+            offers=self._offers,
+            slots=Slots(self._concurrency),
+            wallet=wallet,
+            network=(wallet and wallet.network) or about.get("bitcoinNetwork") or "mainnet",
+            platform_fee_rate=_platform_fee_rate(about),
+            claim_to=self._claim_to,
+            margin=self._margin,
+            on_step=self._on_step,
+        )
+
     async def __aenter__(self) -> Self:
         """Start in the background, and return once the seller is listening."""
         if self._running or not self._offers:
@@ -107,57 +149,66 @@ class Seller:
                 "the seller is running already" if self._running else "the seller has nothing to sell",
                 hint="Decorate a function with @seller.skill(...), then start the seller once.",
             )
-        client = self.client
-        jobs = await open_jobs(client, self._store)
-        wallet = self._wallet or await play_wallet(client)
-        network = getattr(wallet, "network", None)
-        network = network or (await client.call_tool("get_about")).data.get("bitcoinNetwork") or "mainnet"
+        context = await self._context()
         await self._advertise()
-        shop = Shop(
-            client=client,
-            jobs=jobs,
-            offers=self._offers,
-            slots=asyncio.Semaphore(self._concurrency),
-            closing=asyncio.Event(),
-            wallet=wallet,
-            network=network,
-            claim_to=self._claim_to,
-            margin=self._margin,
-            on_step=self._on_step,
-        )
-        stream = client.events(since=0, on_gap=lambda gap: log.info("caught up: %s", gap))
-        self._running = Dispatcher(shop, await stream.__aenter__())
+        await context.jobs.store.call(remove_abandoned_folders, context)
+        scheduler = Scheduler(context)
+        watcher = MarketWatcher(context, scheduler, await self.client.is_sandbox())
+        async with AsyncExitStack() as stack:
+            stack.push_async_callback(scheduler.close, self._shutdown_timeout)
+            stack.push_async_callback(watcher.close)
+            stack.callback(context.closing.set)
+            await scheduler.start()
+            await watcher.start()
+            self._running, self._loops = stack.pop_all(), [*scheduler.loops, *watcher.loops]
         return self
 
     async def __aexit__(self, *_: object) -> None:
         running, self._running = self._running, None
         if running:
-            await running.close(self._shutdown_timeout)
+            await running.aclose()
 
     async def serve(self) -> None:
         """Sell until cancelled or until the client closes, then shut down cleanly."""
         async with AsyncExitStack() as stack:
             if not self._running:
                 await stack.enter_async_context(self)
-            assert self._running
-            await asyncio.shield(self._running.listener)
+            ended, _ = await asyncio.wait(self._loops, return_when=asyncio.FIRST_COMPLETED)
+            for loop in ended:
+                if not loop.cancelled():
+                    loop.result()
+
+    async def rate(
+        self, job_id: str, quality: int, turnaround: int, interaction: int, comment: str | None = None
+    ) -> None:
+        """Rate the buyer of a sale that has ended, in place of any earlier rating. Scores go from 1 to 10.
+
+        `job_id` is the sale's id, the start of it, or its request's id.
+        """
+        jobs = await JobRuntime.of(self.client).jobs(self._store)
+        record = await jobs.store.call(jobs.get, job_id, agent=self.client.agent_id)
+        if record.role != "seller" or not record.finished:
+            raise JobError(f"job {record.id} is not a sale that has ended", code="wrong_state")
+        job = JobHandle(self.client, jobs, record, None)
+        async with job.held():
+            await rate(job, quality, turnaround, interaction, comment)
+            await job.save("rated", f"{quality} out of 10", rating=quality)
 
     def run(self) -> None:
         """`serve`, blocking, until Ctrl-C or SIGTERM. The client is closed at the end."""
 
         async def serve_and_close() -> None:
-            cancel_on_sigterm()
             try:
-                await self.serve()
+                async with Service().running("seller", self.client.check_clock):
+                    await self.serve()
             finally:
                 await self.client.close()
 
-        with suppress(KeyboardInterrupt, asyncio.CancelledError):
+        with suppress(KeyboardInterrupt):
             asyncio.run(serve_and_close())
 
 
-def cancel_on_sigterm() -> None:
-    """Have SIGTERM cancel the current task, as Ctrl-C does."""
-    if (task := asyncio.current_task()) and threading.current_thread() is threading.main_thread():
-        with suppress(NotImplementedError):  # Windows
-            asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
+def _platform_fee_rate(about: JsonObject) -> Fraction:
+    stated = fees.get("platformFeeRate") if isinstance(fees := about.get("fees"), dict) else None
+    is_rate = isinstance(stated, int | float) and not isinstance(stated, bool) and 0 <= stated < 1
+    return Fraction(str(stated)) if is_rate else _PLATFORM_FEE_RATE

@@ -1,0 +1,68 @@
+"""Saving a new purchase, or finding the one that its key names."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from automorph_sdk.client.async_client import AutomorphClient
+from automorph_sdk.errors import JobError
+from automorph_sdk.jobs.buyer.ending import CANCELLED_BY_BUYER
+from automorph_sdk.jobs.buyer.purchase import Purchase
+from automorph_sdk.jobs.buyer.terms import draft, parent_job, require_same_terms, successor_id
+from automorph_sdk.jobs.handle import begin
+from automorph_sdk.jobs.records import JobRecord, PurchaseRecord
+from automorph_sdk.jobs.runtime import JobRuntime, StoreLike
+from automorph_sdk.jobs.states import PurchaseState
+from automorph_sdk.jobs.store import JobStore
+from automorph_sdk.money import Wallet
+
+
+async def open_purchase(
+    client: AutomorphClient, jobs: JobStore, record: JobRecord, wallet: Wallet | None
+) -> Purchase:
+    if not isinstance(record, PurchaseRecord):
+        raise JobError(f"job {record.id} is a sale", code="no_job", hint="Start the seller to resume it.")
+    purchase = Purchase(client, jobs, record, await JobRuntime.of(client).wallet(wallet, record.chain))
+    await purchase.load_result()
+    return purchase
+
+
+async def save_draft(
+    client: AutomorphClient,
+    task: str,
+    budget: int,
+    terms: Mapping[str, Any],
+    *,
+    wallet: Wallet | None,
+    store: StoreLike,
+    held: bool = False,
+    **fields: Any,
+) -> Purchase:
+    """Return a new purchase with these further `fields`, or the one that the key in `terms` stands for.
+
+    With `held`, the caller is about to take it up, so workers leave it alone for a moment.
+    """
+    runtime, parent = JobRuntime.of(client), parent_job.get()
+    jobs = await runtime.jobs(parent.store if parent and store is None else store)
+    wanted = draft(client.agent_id, task, budget, terms, on_sandbox=await runtime.is_sandbox())
+    wanted = replace(wanted, play_money=await runtime.has_play_money(), **fields)
+    purchase = await open_purchase(client, jobs, wanted, wallet)
+    while not await begin(client, jobs, purchase.record, held=held):
+        saved = await jobs.store.call(jobs.get, purchase.record.id)
+        assert isinstance(saved, PurchaseRecord)
+        if not _left_nothing_behind(saved):
+            # A batch knows a task by its content, so a new budget is for the tasks that are yet to be hired.
+            if not wanted.batch or wanted.batch == wanted.check:
+                require_same_terms(saved, wanted)
+            return await open_purchase(client, jobs, saved, wallet)
+        later: dict[str, Any] = (
+            {"attempts_left": saved.attempts_left, "tried": saved.tried} if saved.tried else {}
+        )
+        purchase.record = replace(purchase.record, id=successor_id(saved.id), **later)
+    return purchase
+
+
+def _left_nothing_behind(record: PurchaseRecord) -> bool:
+    """Whether the job ended with nobody hired and nothing paid, and not because its owner dropped it."""
+    is_cancelled = record.state == PurchaseState.CANCELLED
+    return is_cancelled and not (record.fee or record.next_attempt or record.reason == CANCELLED_BY_BUYER)

@@ -1,0 +1,243 @@
+"""The one driver of a purchase. `hire`, the command line, the gateway and the worker all call `advance`."""
+
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from automorph_sdk.common.callbacks import call_back
+from automorph_sdk.errors import AutomorphError, ConnectionFailedError, JobError
+from automorph_sdk.guard.context import acting
+from automorph_sdk.jobs.buyer import ending, funding, posting, refunds, refusals, verdicts
+from automorph_sdk.jobs.buyer.bids import Auction, Bid
+from automorph_sdk.jobs.buyer.delivery import Inbox
+from automorph_sdk.jobs.buyer.purchase import NOW, NextLook, Purchase
+from automorph_sdk.jobs.retries import through_outages
+from automorph_sdk.jobs.states import PurchaseState as State
+from automorph_sdk.jobs.store import RecordedDecision
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+#: Given the bids, cheapest first, returns one of them, or None to hire nobody. Sync or async.
+Chooser = Callable[[list[Bid]], Bid | Awaitable[Bid | None] | None]
+
+_MOST_CHOICES = 5
+_NO_BIDS_HINT = (
+    "Nothing was paid. Try a larger budget or a longer window. Some marketplaces announce a request only to "
+    "sellers with its skill or tag, so name one (--skill, --tag)."
+)
+
+
+@dataclass
+class Plan:
+    """What the driver may do for a job, and with which functions."""
+
+    check: verdicts.Check | None = None
+    choose: Chooser | None = None
+    on_bid: Callable[[Bid], object] | None = None
+    #: Whether it may post and choose, and whether it may pay. It always finishes with money that has left.
+    may_hire: bool = True
+    may_pay: bool = True
+    #: Whether a halt or a full budget makes the job wait, where otherwise it is an error.
+    patient: bool = False
+    #: How long a step may fail for an outage before that is an error. None is the default.
+    outage_seconds: float | None = None
+    #: What the check has raised for each result. That is no verdict: a stranger's junk may be the cause.
+    check_errors: dict[str, Exception] = field(default_factory=dict)
+
+
+class Driver:
+    def __init__(self, job: Purchase) -> None:
+        self.job, self.auction, self.inbox = job, Auction(job), Inbox(job)
+        self._changed_bids = 0
+
+    async def advance(self, plan: Plan) -> NextLook:
+        """Take the steps that are due, under the lease. Return when to look again at the latest.
+
+        None means that nothing more is expected soon: the job has ended, or waits for a person or a locktime.
+        """
+        job = self.job
+        job.has_check = plan.check is not None
+        if decision := await self.take(lambda: job.jobs.store.call(job.jobs.decision, job.record.id), plan):
+            await self._carry_out(decision, plan)
+        while True:
+            try:
+                if (until := await self.take(lambda: self._step(plan), plan)) != NOW:
+                    return until
+            except AutomorphError as error:
+                if not (plan.patient and (until := await refusals.hold_back(job, error))):
+                    raise
+                return until
+
+    async def take(self, step: Callable[[], Awaitable[T]], plan: Plan | None = None) -> T:
+        """Take one step through outages, and record what a refusal of it means for the job."""
+        job = self.job
+
+        async def restored() -> T:
+            await job.client.escrows.restore(job.request_id, job.record.escrow)
+            with posting.as_admitted(job):
+                return await step()
+
+        try:
+            return await through_outages(restored, plan.outage_seconds if plan else None)
+        except AutomorphError as error:
+            await refusals.record(job, error, patient=bool(plan and plan.patient))
+            raise
+
+    async def _step(self, plan: Plan) -> NextLook:
+        job, state = self.job, self.job.record.state
+        if job.record.finished:
+            return await refunds.recover_spare_coins(job)
+        if until := await refusals.still_held_back(job):
+            return until
+        if state in (State.DRAFT, State.BIDDING) and not (plan.may_hire and await self._is_running()):
+            return None
+        if state == State.DRAFT:
+            await posting.post(job)
+            return NOW
+        if state == State.BIDDING:
+            return await self.hold_auction(plan)
+        if "fund" in job.record.actions:
+            until = await funding.fund(job, may_pay=plan.may_pay and await self._is_running())
+            return NOW if job.record.state == State.WORKING else until
+        if state == State.DELIVERED:
+            return await self._judge(plan)
+        if state == State.REFUNDING:
+            return await refunds.follow(job)
+        return await self._await_result(plan)
+
+    async def _is_running(self) -> bool:
+        """Whether the job's batch, if it has one, is not paused."""
+        jobs, batch = self.job.jobs, self.job.record.batch
+        return not batch or batch not in await jobs.store.call(jobs.queue.pauses)
+
+    async def hold_auction(self, plan: Plan) -> NextLook:
+        """Choose once the window has closed. If no bid will do, cancel and raise."""
+        job, auction, bid = self.job, self.auction, None
+        if not (job.record.intent or job.record.provider):
+            if until := await auction.gather(
+                plan.on_bid, show_early=bool(plan.on_bid), picky=not plan.choose
+            ):
+                return until
+            bids = auction.bids
+            bid = await call_back(plan.choose, bids) if plan.choose and bids else auction.best
+            if bid is None:
+                return await self._end_unchosen(plan)
+        try:
+            await auction.choose(bid)
+        except JobError as error:
+            self._changed_bids += 1
+            if error.code != "bid_changed" or job.record.finished or self._changed_bids >= _MOST_CHOICES:
+                raise
+            return await self.hold_auction(plan)
+        return NOW
+
+    async def _end_unchosen(self, plan: Plan) -> NextLook:
+        job = self.job
+        # With nobody left to try, two rejected sellers are all the evidence that there will be.
+        if self.auction.passed_over and await verdicts.suspect_the_check(job, 2) and job.record.batch:
+            return None
+        reason = "no bid was chosen" if plan.choose and self.auction.bids else self.auction.why_none
+        await ending.cancel(job, reason)
+        raise JobError(reason, code="no_bids", hint=_NO_BIDS_HINT)
+
+    async def _await_result(self, plan: Plan) -> NextLook:
+        job, record = self.job, self.job.record
+        if not record.next_attempt:
+            if record.rejected and record.batch and await self._was_excused():
+                await verdicts.reopen(job, record.rejected[0])
+                return NOW
+            try:
+                if until := await self.collect():
+                    return until
+            except ConnectionFailedError:  # A refund must not depend on a marketplace that may be gone.
+                await refunds.take_if_due(job)
+                if job.record.state in (State.WORKING, State.REFUND_DUE):
+                    raise
+                return None
+            if job.record.state == State.DELIVERED:
+                return NOW
+        return NOW if job.record.finished else await refunds.take_if_due(job)
+
+    async def _was_excused(self) -> bool:
+        return await self.job.jobs.store.call(self.job.sellers.outcome, self.job.record.id) == "excused"
+
+    async def collect(self) -> NextLook:
+        """Look for a result. Return None once there is one, or the job's time is up."""
+        until = await self.inbox.look()
+        if until is None and self.job.record.state != State.DELIVERED:
+            await self._give_up()
+        return until
+
+    async def _give_up(self) -> None:
+        """No good result has come in time."""
+        job, record = self.job, self.job.record
+        reason = record.reason or f"no result came within {record.limits['timeout']:g} s"
+        if record.price and await ending.end_if_settled(job):
+            return
+        if record.state == State.WORKING:
+            await job.jobs.store.call(job.sellers.note, record, "late")
+        await verdicts.try_another_seller(job)
+        if not record.price:
+            await ending.cancel(job, reason)
+        elif record.state == State.WORKING:
+            await job.save("overdue", reason, state=State.REFUND_DUE, reason=reason)
+
+    async def _judge(self, plan: Plan) -> NextLook:
+        job, digest, judge = self.job, str(self.job.record.digest), verdicts.judge_of(self.job.record)
+        if job.record.intent == ending.RELEASE:
+            await ending.finish_release(job)
+        if job.record.finished:
+            return NOW
+        if plan.check is None or job.record.next_attempt or not await self._is_running():
+            if job.record.is_being_checked:
+                await job.save(is_being_checked=False)
+            return None
+        if digest in plan.check_errors:
+            until = await self.inbox.look(plan.check_errors)
+            return NOW if job.record.digest != digest else until or None
+        try:
+            is_good = await verdicts.run_check(plan.check, job.result)
+        except Exception as error:
+            log.warning("the check of job %s raised %r; looking for another result", job.record.id, error)
+            plan.check_errors[digest] = error
+            if (reason := f"the check raised {type(error).__name__}") != job.record.reason:
+                await job.save(
+                    "unjudged", reason, doubted_at=time.time(), reason=reason, is_being_checked=False
+                )
+            return NOW
+        if is_good:
+            await verdicts.accept(job, digest, None, judge)
+        else:
+            await verdicts.reject(job, digest, "the check rejected the result", judge)
+        return NOW
+
+    async def _carry_out(self, decision: RecordedDecision, plan: Plan) -> None:
+        """Do what a person has recorded, if it still fits. It is kept until it is done or refused."""
+        job, (kind, value, digest, by, at) = self.job, decision
+        steps: dict[str, Callable[[], Awaitable[object]]] = {
+            "release": lambda: verdicts.accept(job, digest, None),
+            "reject": lambda: verdicts.reject(
+                job, digest, value or f"{by or 'a person'} rejected the result"
+            ),
+            "paid": lambda: funding.resolve(job, value),
+            "not_paid": lambda: funding.resolve(job, None),
+            "cancel": lambda: ending.cancel(job, ending.CANCELLED_BY_BUYER),
+            "refund": lambda: refunds.refund(job),
+            "retry": lambda: job.save(problem=None),
+        }
+        # What a person said of one doubt is no answer to a later one.
+        is_stale = kind in ("paid", "not_paid") and any(
+            s.name == "unsure" and s.at > at for s in job.record.steps
+        )
+        try:
+            if kind in job.record.decisions and not is_stale:
+                with acting(approved_by=(by or "a person") if kind == "release" else None):
+                    await self.take(steps[kind], plan)
+        except AutomorphError as error:
+            if refusals.may_pass(error):
+                raise
+            await job.save("undone", f"the decision to {kind} failed: {error}")
+        await job.jobs.store.call(job.jobs.drop_decision, job.record.id, decision)

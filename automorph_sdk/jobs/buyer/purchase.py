@@ -1,0 +1,65 @@
+"""A purchase in the hands of one process."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from automorph_sdk.common.amounts import describe_amount
+from automorph_sdk.jobs.handle import JobHandle
+from automorph_sdk.jobs.records import PurchaseRecord
+from automorph_sdk.jobs.reputation import SellerRecords
+
+#: What a step returns: when to look again at the latest, or None if nothing more is expected soon.
+NextLook = float | None
+#: The step is done, and the next is due.
+NOW = 0.0
+#: A bid that was read this recently, in the same run of steps, is not read again before it is acted on.
+FRESH_SECONDS = 1.0
+
+
+class Purchase(JobHandle[PurchaseRecord]):
+    #: The results that were turned down and are still kept, by digest.
+    rejected_results: dict[str, Any] = {}  # noqa: RUF012 (it is replaced, never changed)
+    #: When the accepted bid was last seen to stand, on the monotonic clock.
+    bid_checked_at = float("-inf")
+    #: Whether whoever takes the job's steps now has a check for its results.
+    has_check = False
+    height_at_payment: int | None = None
+
+    @property
+    def sellers(self) -> SellerRecords:
+        return self.runtime.sellers(self.jobs)
+
+    @property
+    def price_text(self) -> str:
+        return describe_amount(self.record.price or 0, self.record.chain)
+
+    async def load_result(self) -> None:
+        await super().load_result()
+        if self.record.rejected != list(self.rejected_results):
+            read = self.jobs.store.call
+            self.rejected_results = {
+                digest: await read(self.jobs.result, self.record.id, digest)
+                for digest in self.record.rejected
+            }
+
+    async def wait_for(self, look: Callable[[], Awaitable[NextLook]], wait: float | None) -> bool:
+        """Look, and again at each event, until `look` gives None or `NOW`. False if `wait` ends first."""
+        events = self.runtime.events()
+        gives_up = time.time() + (float("inf") if wait is None else wait)
+        while True:
+            # Before posting there is no request to hear of, so the look that posts is followed by another.
+            with events.waiter(request_id := self.request_id) as waiter:
+                if not (until := await look()):
+                    return True
+                if gives_up <= (now := time.time()):
+                    return False
+                if request_id == self.request_id:
+                    await events.wait(waiter, min(until, gives_up) - now)
+
+    async def tell_a_person(self, kind: str, message: str, *about: object) -> None:
+        """Raise an alert, once for this job and whatever else it is `about`."""
+        if guard := self.client.guard:
+            key = " ".join(map(str, (kind, self.record.id, *about)))
+            await asyncio.to_thread(guard.alert, kind, message, run=self.record.id, key=key)

@@ -1,0 +1,93 @@
+"""What a refused step means for a purchase: its end, a wait for a person, or a wait for room."""
+
+import time
+
+from automorph_sdk.errors import (
+    ApprovalDeniedError,
+    AutomorphError,
+    GuardError,
+    HaltedError,
+    PolicyBlockError,
+)
+from automorph_sdk.guard import ApprovalPendingError, OverBudgetError
+from automorph_sdk.jobs.buyer import posting
+from automorph_sdk.jobs.buyer.ending import cancel_if_unpaid
+from automorph_sdk.jobs.buyer.purchase import NextLook, Purchase
+from automorph_sdk.jobs.retries import is_outage
+from automorph_sdk.jobs.states import PurchaseState
+from automorph_sdk.money import NotPaidError
+
+#: After these, the same job can never be paid for.
+_FINAL_CODES = ("bid_withdrawn", "fee_too_high", "locktime_passed", "locktime_near")
+#: Other jobs free what they hold at any moment, and a halt can be lifted at any moment.
+_LOOK_AGAIN_SECONDS, _TRY_AGAIN_SECONDS = 2.0, 30.0
+
+
+def _can_wait(error: AutomorphError) -> bool:
+    if isinstance(error, OverBudgetError):
+        return error.may_clear or error.room_at is not None
+    return isinstance(error, HaltedError)
+
+
+def may_pass(error: AutomorphError) -> bool:
+    """Whether the same step can succeed later, with nothing corrected."""
+    waits = isinstance(error, ApprovalPendingError) or error.code == "lease_lost"
+    return waits or is_outage(error) or _can_wait(error)
+
+
+async def record(job: Purchase, error: AutomorphError, *, patient: bool) -> None:
+    """A job that cannot go on ends, so that it holds no budget and no recovery loop trips over it."""
+    if isinstance(error, ApprovalPendingError):
+        if error.approval_id != job.record.approval:
+            await job.save(approval=error.approval_id)
+        return
+    if isinstance(error, GuardError) and job.record.approval:
+        await job.save(approval=None)
+    if patient and _can_wait(error):
+        return
+    # A worker keeps a draft that the wallet cannot pay for yet, and tells a person.
+    is_refusal = isinstance(error, GuardError) or (isinstance(error, NotPaidError) and not job.is_with_worker)
+    was_never_posted = is_refusal and job.record.state == PurchaseState.DRAFT
+    if (
+        was_never_posted
+        or isinstance(error, PolicyBlockError | ApprovalDeniedError)
+        or error.code in _FINAL_CODES
+    ):
+        await cancel_if_unpaid(job, str(error), "denied" if isinstance(error, ApprovalDeniedError) else "")
+
+
+async def hold_back(job: Purchase, error: AutomorphError) -> NextLook:
+    """Note that a halt or a full budget holds the job back, and return when to look again. Else None."""
+    if not _can_wait(error):
+        return None
+    room_at = error.room_at if isinstance(error, OverBudgetError) and not error.may_clear else None
+    if isinstance(error, HaltedError):
+        detail = "until the halt is lifted"
+    elif room_at:
+        detail = (
+            f"for room in the budget, until {time.strftime('%Y-%m-%d %H:%M:%S %Z', time.localtime(room_at))}"
+        )
+    else:
+        detail = "for other jobs to free room in the budget"
+    is_news = job.record.held_back_until is None or job.record.steps[-1].detail != detail
+    await job.save("waiting" if is_news else "", detail, held_back_until=room_at or time.time())
+    return time.time() + _LOOK_AGAIN_SECONDS
+
+
+async def still_held_back(job: Purchase) -> NextLook:
+    """Ask the guard in a way that leaves no trace, so that a long wait does not fill the journal."""
+    record, guard = job.record, job.client.guard
+    if record.held_back_until is None or guard is None:
+        return None
+    if record.state == PurchaseState.DRAFT:
+        code = await posting.foresee_refusal(job)
+    else:
+        amount = (record.price or 0) if record.state == PurchaseState.CHOSEN else 0
+        spend = (amount, record.chain) if time.time() < record.held_back_until else None
+        code = (await guard.store.call(guard.check, "pay", spend=spend, job=job.request_id)).code
+    # Now and then the step is tried after all, which finds out if the room will never come.
+    is_due = time.time() > record.held_back_until + _TRY_AGAIN_SECONDS
+    if code == "halted" or (code in ("over_budget", "over_rate") and not is_due):
+        return time.time() + _LOOK_AGAIN_SECONDS
+    await job.save(held_back_until=None)
+    return None

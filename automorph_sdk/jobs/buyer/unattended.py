@@ -1,0 +1,153 @@
+"""One purchase in a worker's hands: what the worker may do for it, and when it looks again."""
+
+import logging
+import time
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import dataclass, field
+
+from automorph_sdk.client.async_client import AutomorphClient
+from automorph_sdk.common.network import backoff
+from automorph_sdk.errors import AutomorphError, GuardError, StoreError
+from automorph_sdk.guard import ApprovalPendingError, Budget
+from automorph_sdk.guard.context import acting
+from automorph_sdk.jobs.buyer.drafts import open_purchase
+from automorph_sdk.jobs.buyer.driver import Chooser, Driver, Plan
+from automorph_sdk.jobs.buyer.purchase import NextLook, Purchase
+from automorph_sdk.jobs.buyer.verdicts import Check
+from automorph_sdk.jobs.lease import Leases
+from automorph_sdk.jobs.records import JobRecord, PurchaseRecord, Step
+from automorph_sdk.jobs.retries import is_outage
+from automorph_sdk.jobs.states import PurchaseState as State
+from automorph_sdk.jobs.store import JobStore
+from automorph_sdk.jobs.tables import first_look
+from automorph_sdk.money import WalletAdapter
+
+log = logging.getLogger(__name__)
+
+#: A job that is stuck, or waits for its locktime, is looked at this seldom. An outage as long is reported.
+_SLOW_SECONDS = 600.0
+_REFUND_SECONDS = {True: 1.0, False: 60.0}
+
+
+@dataclass
+class Unattended:
+    client: AutomorphClient
+    queue: str
+    checks: Mapping[str, Check]
+    choosers: Mapping[str, Chooser]
+    wallet: WalletAdapter | None
+    on_step: Callable[[JobRecord, Step], object] | None
+    surround: Callable[[PurchaseRecord], AbstractContextManager[object]] | None
+    #: How many jobs share the calls that looking takes.
+    waiting: int = 0
+    #: For each job in an outage, when that began and how often the job has failed since.
+    _outages: dict[str, tuple[float, int]] = field(default_factory=dict)
+    _approvals: dict[str, str] = field(default_factory=dict)
+
+    async def take(self, jobs: JobStore, leases: Leases, job_id: str, token: str) -> None:
+        """Advance a job that has been claimed, and let go of it. No job's failure stops the worker."""
+        try:
+            job = await open_purchase(self.client, jobs, await jobs.store.call(jobs.get, job_id), self.wallet)
+        except BaseException as error:
+            await leases.release(job_id, time.time() + (1 if is_outage(error) else _SLOW_SECONDS))
+            if not isinstance(error, Exception):
+                raise
+            log.warning("job %s cannot be opened: %s", job_id, error)
+            return
+        if listener := self.on_step:
+            job.on_step = lambda step: listener(job.record, step)
+        with suppress(AutomorphError):  # The store is down, or the lease is lost. The job stays due.
+            async with job.held(leases, token):
+                job.next_look = time.time() + 1
+                try:
+                    job.next_look = await self._advance(job)
+                except Exception as error:
+                    job.next_look = await self._after_failure(job, error)
+
+    async def _advance(self, job: Purchase) -> NextLook:
+        record, now = job.record, time.time()
+        is_mine = record.queue == self.queue
+        overdue_at: float = record.waiting_since + record.limits["timeout"]
+        is_owners_turn = not is_mine and record.state == State.WORKING and now < overdue_at
+        if is_owners_turn and not await job.jobs.store.call(job.jobs.decision, record.id):
+            return overdue_at
+        can_choose = record.chooser is None or record.chooser in self.choosers
+        plan = Plan(
+            check=self.checks.get(record.check or "") if is_mine else None,
+            choose=self.choosers.get(record.chooser or ""),
+            may_hire=is_mine and can_choose,
+            may_pay=is_mine,
+            patient=True,
+            outage_seconds=0,
+        )
+        budgets = {name: [Budget(**each) for each in limits] for name, limits in record.budgets.items()}
+        with (
+            acting(details=record.details, budgets=budgets, wait=False),
+            self.surround(record) if self.surround and is_mine else nullcontext(),
+        ):
+            until = await Driver(job).advance(plan)
+        self._outages.pop(record.id, None)
+        self._approvals.pop(record.id, None)
+        problem = None
+        if is_mine and not can_choose and job.record.state in (State.DRAFT, State.BIDDING):
+            problem = f"no worker has the function {record.chooser} that chooses its seller"
+        await self._report(job, problem)
+        if until is not None:
+            return min(until, time.time() + max(self._poll_seconds(job), 60 if plan.check_errors else 0))
+        if record.queue and not is_mine and job.record.state == State.DELIVERED:
+            return first_look(job.record)  # for the worker that has its check
+        return await self._next_slow_look(job)
+
+    def _poll_seconds(self, job: Purchase) -> float:
+        return job.runtime.events().poll_seconds(self.waiting)
+
+    async def _next_slow_look(self, job: Purchase) -> NextLook:
+        record = job.record
+        if record.needs == "verdict" and record.batch not in await job.jobs.store.call(job.jobs.queue.pauses):
+            why = (
+                f", and no worker has its check {record.check}" if record.check and not record.reason else ""
+            )
+            name = record.id[:8]
+            told = f"The result of job {name} awaits a verdict{why}: `automorph jobs show {name}`."
+            await job.tell_a_person("verdict_due", told, record.digest)
+        if record.state == State.REFUNDING or (record.spare_txids and record.refund):
+            return time.time() + max(_REFUND_SECONDS[await job.runtime.is_sandbox()], self.waiting / 8)
+        if record.state == State.REFUND_DUE or (record.finished and first_look(record)):
+            return time.time() + max(_SLOW_SECONDS, self._poll_seconds(job))
+        return None
+
+    async def _after_failure(self, job: Purchase, error: Exception) -> NextLook:
+        record, now = job.record, time.time()
+        if isinstance(error, ApprovalPendingError):
+            self._approvals[record.id] = error.approval_id
+            return now + self._poll_seconds(job)
+        if is_outage(error) or getattr(error, "code", None) == "lease_lost":
+            began, failures = self._outages.get(record.id, (now, 0))
+            self._outages[record.id] = (began, failures + 1)
+            if now > began + _SLOW_SECONDS and not isinstance(error, StoreError):
+                await self._report(job, str(error))
+            return now + max(
+                backoff(failures, first=0.2, longest=60), self.waiting / 8 if failures > 4 else 0
+            )
+        if not isinstance(error, AutomorphError):
+            log.error("job %s failed", record.id, exc_info=error)
+        if record.finished and first_look(record) is None:
+            return None
+        if record.state not in (State.UNSURE, State.STRANDED):  # Those have said so themselves.
+            await self._report(job, str(error) if isinstance(error, AutomorphError) else type(error).__name__)
+        # A person's no is not asked for again, unless they say so.
+        return None if isinstance(error, GuardError) or record.state == State.UNSURE else now + _SLOW_SECONDS
+
+    async def _report(self, job: Purchase, problem: str | None) -> None:
+        if problem != job.record.problem:
+            await job.save("stuck" if problem else "", problem or "", problem=problem and problem[:1000])
+            if problem:
+                await job.tell_a_person(
+                    "job_stuck", f"Job {job.record.id[:8]} is stuck: {problem}.", job.record.state
+                )
+
+    async def mark_awaited_approvals(self) -> None:
+        """Show an approver that an answer will be acted on."""
+        if (guard := self.client.guard) and self._approvals:
+            await guard.store.call(guard.approvals.mark_awaited, list(self._approvals.values()))

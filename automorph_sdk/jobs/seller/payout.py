@@ -1,0 +1,117 @@
+"""Seeing that a delivered sale is paid, and entering what arrived in the accounts."""
+
+import time
+from typing import NamedTuple
+
+from automorph_sdk import ptlc
+from automorph_sdk.common import observer
+from automorph_sdk.common.amounts import describe_amount
+from automorph_sdk.errors import JobError
+from automorph_sdk.jobs.marketplace import read_escrow, write_once
+from automorph_sdk.jobs.seller.funding import REFUNDED, escrow_coin
+from automorph_sdk.jobs.seller.sale import Sale
+from automorph_sdk.money.accounts import Accounts, Kind, Movement
+from automorph_sdk.money.chain import Coin
+from automorph_sdk.ptlc.address import script_to_address
+from automorph_sdk.ptlc.payout import key_scripts
+
+_UNPAID_SECONDS = 100 * 86_400
+
+
+class _Payout(NamedTuple):
+    arrived: int
+    miner_fee: int = 0
+    #: None if no chain has shown it.
+    txid: str | None = None
+
+
+async def collect_payout(sale: Sale) -> None:
+    """End the sale if its escrow has been paid out or refunded, claiming it first if that is needed."""
+    escrow = await read_escrow(sale)
+    status = escrow.get("status")
+    if status == "approved":  # the marketplace's own payout failed
+        await _claim(sale)
+        status = "released"
+    if coin := await escrow_coin(sale, escrow):
+        await _follow_coin(sale, coin, status)
+    elif status == "refunded":
+        await sale.end_unpaid(REFUNDED)
+    elif status == "released" and not sale.chain:
+        price = sale.record.price or 0
+        await _earn(sale, _Payout(price - int(price * sale.seller.platform_fee_rate)))
+    if not sale.record.finished and time.time() > sale.record.updated + _UNPAID_SECONDS:
+        await sale.end_unpaid(
+            "the chain shows no payout" if status == "released" else "the buyer never released"
+        )
+
+
+async def _follow_coin(sale: Sale, coin: Coin, status: object) -> None:
+    assert sale.chain
+    if not coin.spent_by or coin.spent_confirmations < sale.chain.depth:
+        if status == "released" and not sale.has_step("released"):
+            await sale.save("released", "waiting for the chain to confirm the payout")
+        return
+    if (outputs := await sale.chain.outputs(coin.spent_by)) is None:
+        return
+    claimed = [step.detail for step in sale.record.steps if step.name == "claiming"]
+    ours = {
+        script_to_address(script, sale.seller.network) for script in key_scripts(sale.public_key).values()
+    }
+    ours |= {*claimed, *map(str.lower, claimed)}
+    # A transaction that spends several escrows shows neither this one's share nor its fee.
+    arrived = min(coin.amount, sum(output.amount for output in outputs if output.address in ours))
+    miner_fee = max(0, coin.amount - sum(output.amount for output in outputs))
+    if arrived:
+        await _earn(sale, _Payout(arrived, miner_fee, coin.spent_by))
+    elif status == "released":
+        await sale.end_unpaid(f"the payout, {coin.spent_by}, went to no address of this agent")
+    else:
+        await sale.end_unpaid(REFUNDED)
+
+
+async def _earn(sale: Sale, payout: _Payout) -> None:
+    record = sale.record
+    gross = max(record.price or 0, payout.arrived + payout.miner_fee)
+    amounts: dict[Kind, int] = {
+        "payout": gross,
+        "platform_fee": payout.arrived + payout.miner_fee - gross,
+        "miner_fee": -payout.miner_fee,
+    }
+    note = "" if payout.txid else "by the marketplace's word and its stated fee"
+    facts = (record.chain, payout.txid, record.id, sale.public_key, record.play_money, note)
+    movements = [Movement(f"{record.id} {kind}", kind, amount, *facts) for kind, amount in amounts.items()]
+    await sale.save(
+        "earned",
+        f"{describe_amount(payout.arrived, record.chain)}, after {gross - payout.arrived:,} in fees",
+        state="earned",
+        intent=None,
+        fee=gross - payout.arrived,
+        also=lambda: Accounts(sale.jobs.store).record(*movements),
+    )
+    observer.payment(record.id, "payout", payout.arrived, record.chain, payout.txid)
+
+
+async def _claim(sale: Sale) -> None:
+    async def is_claimed() -> bool:
+        return (await read_escrow(sale)).get("status") == "released"
+
+    address = _claim_address(sale)
+    # The step lets any later process know the payout for ours, whatever address it was started with.
+    if not any(step.name == "claiming" and step.detail == address for step in sale.record.steps):
+        await sale.save("claiming", address)
+    claim = {"request_id": sale.request_id, "claim_to_address": address}
+    await write_once(sale, "claim_payment", claim, is_claimed)
+
+
+def _claim_address(sale: Sale) -> str:
+    chain = sale.record.chain
+    if chain in sale.seller.claim_to:
+        return sale.seller.claim_to[chain]
+    if chain == "bitcoin":
+        return ptlc.payout_address(sale.public_key, sale.seller.network)
+    # The agent's registered wallets come in a list that no signature covers.
+    raise JobError(
+        f"job {sale.record.id} is ready to be claimed on {chain}, but there is no address to claim to",
+        code="no_claim_address",
+        hint=f"Start the seller with claim_to={{{chain!r}: ADDRESS}}, or `sell` with --claim-to.",
+    )

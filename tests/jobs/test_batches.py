@@ -1,0 +1,176 @@
+"""Batches and further attempts, from Python and from a file."""
+
+import asyncio
+import csv
+import io
+import json
+from contextlib import aclosing
+
+import pytest
+from hypothesis import given, strategies as st
+
+from automorph_sdk import (
+    InvalidArgumentsError,
+    JobError,
+    SyncAutomorphClient,
+    hire,
+    hire_many,
+    hire_many_sync,
+)
+from automorph_sdk.cli.work.batch_file import read_batch
+from automorph_sdk.guard import Budget
+from automorph_sdk.jobs import SellerRecords
+from automorph_sdk.jobs.buyer import terms
+from tests.jobs.support import FEE, PRICE, accept
+from tests.jobs.test_true_state import alerts
+from tests.jobs.test_worker import mumble
+from tests.support.waiting import until
+
+
+async def run(client, tasks, **options):
+    return [job async for job in hire_many(client, tasks, **{"budget": PRICE, "window": 0} | options)]
+
+
+async def test_running_a_batch_again_pays_for_nothing_twice(world, buyer):
+    await world.seller(concurrency=8)
+    tasks, most = ["a", "b", "b", {"task": "c", "budget": 2 * PRICE}, "d", "e"], set()
+    options = {"check": accept, "key": "june", "concurrency": 2}
+
+    def count(record, _step):
+        (most.discard if record.finished else most.add)(record.id)
+        assert len(most) <= 2
+
+    async with aclosing(hire_many(buyer, tasks, budget=PRICE, window=0, on_step=count, **options)) as jobs:
+        await anext(jobs)
+    jobs = await run(buyer, ["f", *reversed(tasks)], budget=PRICE + 1, **options)
+    assert sorted(job.result for job in jobs) == list("ABBCDEF")
+    assert world.gain(buyer) == -7 * (PRICE + FEE)
+
+
+async def test_a_batch_with_no_key_is_known_by_its_tasks(world, buyer, tmp_path):
+    await world.seller()
+
+    def twice():
+        options = {"budget": PRICE, "window": 0, "check": accept, "store": tmp_path / "jobs.db"}
+        with SyncAutomorphClient(world.sandbox.url, buyer.identity) as client:
+            return [
+                {job.id for job in hire_many_sync(client, tasks, **options)}
+                for tasks in (["a", "b"], ["b", "a"])
+            ]
+
+    first, second = await asyncio.to_thread(twice)
+    assert (first, world.gain(buyer)) == (second, -2 * (PRICE + FEE))
+
+
+async def test_one_bad_task_stops_the_batch_before_any_is_paid_for(world, buyer):
+    await world.seller()
+    with pytest.raises(InvalidArgumentsError, match="task 2: the task has 1,001"):
+        await run(buyer, ["a", "x" * 1001])
+    assert world.gain(buyer) == 0
+
+
+async def test_a_full_daily_budget_makes_a_batch_wait_and_say_until_when(world, guarded, caplog):
+    await world.seller()
+    client = guarded(budget=[Budget(unit="bitcoin", per_day=PRICE + FEE)])
+    running = asyncio.create_task(run(client, ["a", "b"], check=accept, concurrency=1))
+    await until(lambda: "waits for room in the budget, until 20" in caplog.text, 30)
+    assert not running.done() and world.gain(client) == -PRICE - FEE
+    running.cancel()
+    await asyncio.wait([running])
+
+
+async def test_attempts_go_to_other_sellers_and_return_the_last_job(world, buyer):
+    def fail(_task):
+        raise JobError("no")
+
+    sellers = [await world.seller(work, price=price) for work, price in ((mumble, 5000), (fail, 6000))]
+    sellers.append(await world.seller())
+    seen = []
+
+    def choose(bids):
+        seen.append([str(bid.record) for bid in bids])
+        return bids[0]
+
+    options = {"budget": PRICE, "attempts": 3, "grace": 0, "window": 1.5, "check": str.isupper, "key": "k"}
+    job = await hire(buyer, "a task", choose=choose, **options)
+    assert (job.state, job.record.provider) == ("released", sellers[2].client.agent_id)
+    assert [len(bids) for bids in seen] == [3, 2, 1]
+    assert (await hire(buyer, "a task", **options)).id == job.id
+    await hire(buyer, "another", budget=PRICE, window=1.5, choose=choose)
+    assert seen[-1] == ["1 rejected", "1 late", "1 accepted"]
+
+
+async def test_with_nobody_left_to_try_the_job_that_holds_the_money_is_returned(world, buyer, monkeypatch):
+    await world.seller(mumble)
+    monkeypatch.setitem(terms._SANDBOX_LIMITS, "first_bid", 2)
+    job = await hire(buyer, "a task", budget=PRICE, attempts=3, grace=0, window=0, check=str.isupper)
+    assert (job.state, world.gain(buyer)) == ("refund_due", -PRICE - FEE)
+
+
+async def test_a_check_that_rejects_everyone_pauses_the_batch_and_blames_nobody(world, guarded):
+    for price in (5000, 6000, 7000):
+        await world.seller(price=price)
+    client, options = guarded(), {"attempts": 3, "grace": 0, "window": 1.5, "concurrency": 1, "key": "june"}
+    with pytest.raises(JobError, match="june is paused: the check rejected 3 sellers in a row"):
+        await run(client, ["a", "b"], check=lambda _: False, **options)
+    assert "june is paused" in json.dumps(alerts(client))
+    assert [str(each) for each in SellerRecords(client.guard.store).list()] == ["new to us"] * 3
+    assert world.gain(client) == -18_000 - 3 * FEE
+    assert [job.result for job in await run(client, ["a", "b"], check=accept, **options)] == ["A", "B"]
+    assert world.gain(client) == -23_000 - 4 * FEE
+
+
+def read(tmp_path, text):
+    (tmp_path / "tasks").write_bytes(text.encode() if isinstance(text, str) else text)
+    return [options for _, options in read_batch(tmp_path / "tasks")]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'task,budget\n"a, b",5000\nc,\n',
+        "\ufeffsep=;\r\nMy tasks;;\r\n;;\r\n Task ;Notes;BUDGET\r\na, b;x;5\u00a0000\r\n;;\r\nc;;\r\n",
+        'Budget,Task\n"5,000.00", "a, b"\n,c',
+        "task\tbudget\ra, b\t5000.0\rtask\tbudget\rc\t\r",
+        '{"task": "a, b", "budget": "5000"}\r\n\r\n{"task": "c", "skill": null}',
+        '[\n {"task": "a, b", "budget": 5000.0},\n "c"\n]',
+    ],
+)
+def test_a_batch_file_as_people_save_it(tmp_path, text):
+    assert read(tmp_path, text) == [{"task": "a, b", "budget": 5000}, {"task": "c"}]
+
+
+def test_in_a_single_column_a_comma_is_part_of_the_task(tmp_path):
+    assert read(tmp_path, 'task\na, b\n"c; d"\n') == [{"task": "a, b"}, {"task": "c; d"}]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a\nb\n", 'no header with a column called "task"'),
+        ("task\n", "no tasks"),
+        ("task,budget\na,5.000\n", "line 2 has the budget '5.000'"),
+        ("task;budget\na;5,000\n", "line 2 has the budget '5,000'"),
+        ("task,budget\na,1\nb, c,5000\n", "line 3 has more cells"),
+        ("task,budget\n,5000\n", "line 2 has no task"),
+        ('task\n"a\nb\n', "line 2 is not CSV"),
+        ("task,Task\na,b\n", "two columns"),
+        ('{"task": "a"}\n{"task": \n', "line 2 is not JSON"),
+        ("task\ncafé\n".encode("cp1252"), "not UTF-8"),
+    ],
+)
+def test_a_batch_file_that_is_ambiguous_is_refused_with_its_line(tmp_path, text, message):
+    with pytest.raises(InvalidArgumentsError, match=message):
+        read(tmp_path, text)
+
+
+TASKS = (
+    st.text(st.characters(exclude_categories=["Cs"], exclude_characters="\0\r")).map(str.strip).filter(bool)
+)
+
+
+@given(st.lists(st.tuples(TASKS, st.integers(0, 10**20)), min_size=1), st.sampled_from(",;\t"))
+def test_what_csv_writes_is_read_back(tmp_path_factory, rows, delimiter):
+    csv.writer(text := io.StringIO(), delimiter=delimiter).writerows([("task", "budget"), *rows])
+    found = read(tmp_path_factory.getbasetemp(), text.getvalue())
+    assert found == [{"task": task, "budget": budget} for task, budget in rows]
