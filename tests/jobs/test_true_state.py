@@ -194,7 +194,7 @@ async def test_a_refused_hire_ends_with_its_reason_and_holds_nothing(world, guar
     policy = {
         "budget": {"budget": [Budget(unit="bitcoin", total=PRICE - 1)]},
         "hire": {"block": ["hire"]},
-        "recipient": {"rule": [{"kind": "recipients", "allow": ["0" * 36]}]},
+        "recipient": {"rule": [{"kind": "recipients", "agents": ["0" * 36], "effect": "block"}]},
         "denial": {"review": ["pay"]},
     }.get(refusal, {})
     client = guarded(proxy.url, **policy)

@@ -94,7 +94,8 @@ class Scheduler:
                 log.info("the sales cannot be read: %r", str(error))
             await asyncio.sleep(_TICK_SECONDS if looks >= 1 else 1)
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._may_be_due.wait(), pause - _TICK_SECONDS)
+                async with asyncio.timeout(pause - _TICK_SECONDS):
+                    await self._may_be_due.wait()
 
     async def _claim_waiting(self, most: int) -> int:
         count = 0

@@ -82,7 +82,8 @@ class MarketWatcher:
         pause = self._search_seconds
         while True:
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._must_search.wait(), pause)
+                async with asyncio.timeout(pause):
+                    await self._must_search.wait()
             if self._must_search.is_set():
                 self._seen.clear()
             self._must_search.clear()
@@ -179,7 +180,8 @@ class MarketWatcher:
         while True:
             is_waited_on = self._put_off or (self._queued and not self._seller.slots.free)
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._is_pressed.wait(), _FULL_LOOK_SECONDS if is_waited_on else None)
+                async with asyncio.timeout(_FULL_LOOK_SECONDS if is_waited_on else None):
+                    await self._is_pressed.wait()
             await asyncio.sleep(1)  # Most slots come free by themselves.
             self._is_pressed.clear()
             self._put_off = {

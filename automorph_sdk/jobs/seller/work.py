@@ -165,7 +165,8 @@ class _Progress:
                     self.was_sent = True
                     await sale.call("update_result_data", result_id=sale.record.result_id, **arguments)
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._ended.wait(), _PROGRESS_SECONDS)
+                async with asyncio.timeout(_PROGRESS_SECONDS):
+                    await self._ended.wait()
 
     @asynccontextmanager
     async def sending(self) -> AsyncIterator[None]:
