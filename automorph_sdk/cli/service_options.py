@@ -3,16 +3,19 @@
 import asyncio
 import functools
 import re
+import time
+from collections import Counter
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from automorph_sdk.common.service import Gauge, Service
+from automorph_sdk.common.service import Figures, Gauge, Service
 
 if TYPE_CHECKING:
     from automorph_sdk.guard import Guard
+    from automorph_sdk.jobs.records import Role
 
 _CHECK_SECONDS = 3
 
@@ -62,9 +65,45 @@ def as_service(service: Service, name: str, guard: "Guard", agent: str) -> Abstr
 
 
 def gauges_of(guard: "Guard", agent: str) -> list[Gauge]:
-    def budget_left() -> dict[tuple[str, ...], float]:
-        return {(line.unit,): float(line.left) for line in guard.budgets.status() if line.left is not None}
+    from automorph_sdk.jobs import JobStore
+    from automorph_sdk.jobs.states import HOLDING_MONEY, TRANSITIONS
+
+    jobs = functools.cache(lambda: JobStore(guard.store))
+
+    def by_state() -> Figures:
+        # With zeros, or a state's last figure would linger on a chart.
+        counts = {(role, str(state)): 0 for role, states in TRANSITIONS.items() for state in states}
+        for total in jobs().totals(agent=agent):
+            counts[total.role, total.state] = counts.get((total.role, total.state), 0) + total.jobs
+        return counts
+
+    def needing_a_person() -> Figures:
+        return {(): sum(total.jobs for total in jobs().totals(agent=agent, unfinished=True) if total.needs)}
+
+    def oldest_due() -> Figures:
+        now, queue = time.time(), jobs().queue
+        roles: tuple[Role, ...] = ("buyer", "seller")
+        return {(role,): max(0, now - (queue.next_due(agent, role) or now)) for role in roles}
+
+    def in_escrow() -> Figures:
+        amounts: Counter[tuple[str, bool]] = Counter()
+        for total in jobs().totals(agent=agent):
+            if total.role == "buyer":
+                amounts[total.chain, total.play_money] += total.amount * (total.state in HOLDING_MONEY)
+        return amounts
+
+    def budget_left() -> Figures:
+        lines = [line for line in guard.budgets.status() if line.left is not None]
+        return {(line.unit, " ".join(line.actions) or "*"): float(line.left or 0) for line in lines}
 
     return [
-        Gauge("automorph.budget.left", "{base_unit}", "Room under the tightest limit", ("unit",), budget_left)
+        Gauge("automorph.jobs", "{job}", "The agent's jobs", ("role", "state"), by_state),
+        Gauge(
+            "automorph.jobs.needing_a_person", "{job}", "Jobs that wait for a person", (), needing_a_person
+        ),
+        Gauge(
+            "automorph.jobs.oldest_due", "s", "How long the oldest due job has waited", ("role",), oldest_due
+        ),
+        Gauge("automorph.escrow", "{base_unit}", "Money in escrow", ("chain", "play_money"), in_escrow),
+        Gauge("automorph.budget.left", "{base_unit}", "Room in a budget", ("unit", "actions"), budget_left),
     ]

@@ -14,6 +14,8 @@ from automorph_sdk.errors import AutomorphError, InvalidArgumentsError
 
 log = logging.getLogger(f"{observer.SCOPE}.service")
 
+Figures = Mapping[Any, float]
+
 
 class Gauge(NamedTuple):
     """A figure that is read only when metrics are collected, on the collector's thread."""
@@ -22,8 +24,8 @@ class Gauge(NamedTuple):
     unit: str
     description: str
     labels: tuple[str, ...]
-    #: Returns the figure for each combination of the labels' values.
-    read: Callable[[], Mapping[tuple[Any, ...], float]]
+    #: Returns the figure for each tuple of the labels' values.
+    read: Callable[[], Figures]
 
 
 class Service:

@@ -134,6 +134,7 @@ async def main(sandbox):
     journal = buyer.guard.journal
     made["journal_key"] = journal.export(HOME / "journal.jsonl").key
     journal.export_run(JobStore(journal.store).list(role="buyer")[-1].id, HOME / "proof.json")
+    made["attributes"] = [name for name in dir(sales.list()[0]) if not name.startswith("_")]
     made["spent"] = buyer.guard.budgets.status()[0].spent_total
     made["balance"] = sandbox.balance(buyer.agent_id)
     print(json.dumps(made), flush=True)

@@ -1,10 +1,13 @@
 """The released docs' examples run on today's code, once the changelog's upgrade steps are applied."""
 
+import json
 from itertools import product
+from pathlib import Path
 
 import pytest
 
 from tests import test_docs as docs
+from tests.released.test_stored_data import run_with
 
 EXAMPLES = [
     *((page, "python") for page in ("README", "docs/client", "docs/dashboard", "docs/escrow", "docs/events")),
@@ -26,3 +29,10 @@ def test_released_examples_run(released, name, language, tmp_path):
     (page := tmp_path / "page.md").write_text(text, "utf-8")
     assert docs.script_of(page, language)
     docs.test_examples_run(page, language, tmp_path)
+
+
+def test_every_exported_name_argument_command_and_option_is_still_there(released):
+    script = Path(__file__).with_name("interface.py")
+    then, now = (set(json.loads(run_with(tree, script))) for tree in (released, docs.ROOT))
+    assert {"automorph_sdk.jobs.hire(budget=)", "automorph journal export --run"} <= then
+    assert then - now == set()

@@ -31,8 +31,8 @@ def cli(*words, profile="buyer"):
     return run.stdout
 
 
-def run_released(released, *arguments):
-    environment = os.environ | {"PYTHONPATH": str(released)}
+def run_with(tree, *arguments):
+    environment = os.environ | {"PYTHONPATH": str(tree)}
     run = subprocess.run([sys.executable, "-P", *arguments], env=environment, capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
     return run.stdout
@@ -44,7 +44,7 @@ async def test_everything_opens_and_every_job_finishes_with_nothing_paid_twice(
 ):
     if database == "postgres":
         monkeypatch.setenv("AUTOMORPH_STORE", postgres_server().new_store_url())
-    made = json.loads(run_released(released, Path(__file__).with_name("make_home.py")))
+    made = json.loads(run_with(released, Path(__file__).with_name("make_home.py")))
     assert Path(made["package"]).is_relative_to(released)
     with Sandbox(home / "sandbox") as sandbox:
         assert sandbox.balance(made["buyer"]) == made["balance"]
@@ -84,6 +84,7 @@ async def finish_the_jobs(buyer, agent, sandbox, made):
         s: s for s in states
     }
     assert (jobs["released"].result, jobs["delivered"].result) == ("RELEASED", "DELIVERED")
+    assert [name for name in made["attributes"] if not hasattr(jobs["working"].record, name)] == []
     seller = Seller(agent)
     seller.skill("writing", price=PRICE, untagged=False)(lambda task: task.text.upper())
     async with seller:
@@ -143,7 +144,7 @@ def test_the_demo_finishes_a_job_on_a_home_that_the_released_demo_left(released)
         "--",
         "Owls.",
     ]
-    first = json.loads(run_released(released, "-m", "automorph_sdk", *demo))
+    first = json.loads(run_with(released, "-m", "automorph_sdk", *demo))
     # First with the released sandbox still running in the background, and then with today's on its state.
     later = [json.loads(cli(*demo, profile="demo"))]
     cli("sandbox", "stop", profile="demo")
