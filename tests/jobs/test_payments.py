@@ -168,7 +168,7 @@ async def test_after_each_pending_approval_the_same_step_is_taken_again(world, g
                 await job.run()
                 await job.release()
             except ApprovalPendingError as pending:
-                assert job.record.intent is None
+                assert job.record.approval == pending.approval_id
                 asked.append(client.guard.approvals.get(pending.approval_id).action)
                 client.guard.approvals.approve(pending.approval_id)
     assert (asked, job.record.details) == (reviewed, {"token": "t"})
@@ -194,7 +194,7 @@ async def test_workers_on_one_store_never_take_the_same_job(world, buyer, store_
     assert (len(wallet.paid), set(refusals)) == (12, {"job_busy"})
 
 
-@pytest.mark.parametrize("stall", [("get_bid", 3, "after"), ("pay", 0, "after")])
+@pytest.mark.parametrize("stall", [("get_bid", 2, "after"), ("pay", 0, "after")])
 async def test_a_worker_that_lost_its_lease_does_not_pay(world, buyer, bidder, store_url, stall):
     proxy = await world.enter_async_context(Proxy(world.sandbox.url))
     slow = await Job.create(world.twin(buyer, proxy.url), "a task", budget=50_000, store=store_url)
@@ -282,7 +282,7 @@ async def test_the_manual_wallet_shows_a_code_and_takes_a_transaction_id(world, 
         return f" {world.sandbox.pay(buyer.agent_id, uri.path, sats).upper()}\r\n"
 
     job = await funded(wallet=ManualWallet(person))
-    assert (job.state, job.record.play_money, world.gain(buyer)) == ("working", False, -PRICE - FEE)
+    assert (job.state, job.record.play_money, world.gain(buyer)) == ("working", True, -PRICE - FEE)
 
 
 @pytest.mark.parametrize(
@@ -327,7 +327,7 @@ async def test_a_registration_fee_is_paid_once(charging, saved):
             with pytest.raises(Exception, match="may have"):
                 await register(proxy.url, wallet=SandboxWallet(proxy.url), **saved)
         agent_id = await register(proxy.url, wallet=SandboxWallet(proxy.url), **saved)
-    assert charging.balance(agent_id) == RICHES - 500
+    assert charging.balance(agent_id) == RICHES - 550
     assert [name for name, _ in proxy.seen].count("pay") == 1
 
 
@@ -337,7 +337,7 @@ async def test_a_registration_fee_in_doubt_is_left_to_a_person(charging):
         with pytest.raises(Exception, match="may have been paid"):
             await register(charging.url, wallet=wallet, profile="p")
     agent_id = await register(charging.url, wallet=ManualWallet(lambda _: wallet.txid), profile="p")
-    assert charging.balance(agent_id) == RICHES - 500
+    assert charging.balance(agent_id) == RICHES - 550
 
 
 async def test_a_registration_fee_needs_a_saved_key_a_record_a_fair_price_and_leave(charging):

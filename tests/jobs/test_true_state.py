@@ -194,7 +194,7 @@ async def test_a_refused_hire_ends_with_its_reason_and_holds_nothing(world, guar
     policy = {
         "budget": {"budget": [Budget(unit="bitcoin", total=PRICE - 1)]},
         "hire": {"block": ["hire"]},
-        "recipient": {"rule": [{"kind": "recipients", "agents": ["0" * 36], "effect": "block"}]},
+        "recipient": {"rule": [{"kind": "recipients", "agents": ["0" * 36], "then": "block"}]},
         "denial": {"review": ["pay"]},
     }.get(refusal, {})
     client = guarded(proxy.url, **policy)
@@ -215,7 +215,7 @@ async def test_a_refused_hire_ends_with_its_reason_and_holds_nothing(world, guar
 
 async def test_one_hire_asks_once_and_says_who_is_paid_for_what(world, guarded):
     seller, asked = await world.seller(), []
-    client = guarded(rule=[{"kind": "max_spend", "amount": 100, "effect": "review"}])
+    client = guarded(rule=[{"kind": "max_spend", "amount": 100, "then": "review"}])
 
     def approve(kind, approval):
         if kind == "approval_requested":
@@ -293,7 +293,7 @@ async def test_hires_wait_out_a_store_that_fails_now_and_then(world, buyer, tmp_
     )
 
     def flaky(self, sql, params, fetch=False):
-        if sql == "COMMIT" and self._store is guard.store:
+        if sql == "COMMIT" and self._link.database.name == guard.store.name:
             commits[0] += 1
             if commits[0] % 7 == 0:
                 raise self._link.failure(OSError(28, "No space left on device"))
