@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from io import BytesIO
+from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
 from typing import IO
 
@@ -35,13 +36,11 @@ class Program:
                 hint="Name a program and its arguments. No shell reads them; for one, use sh -c '...'.",
             )
 
-    async def run(self, text: str) -> tuple[int, str]:
-        """Give it `text` on stdin and the user's environment. Return its exit code and its output."""
+    async def run(self, given: str | bytes | Path) -> tuple[int, str]:
+        """Give it `given` on stdin and the user's environment. Return its exit code and its output."""
         output = BytesIO()
         # With an empty home of its own, a program that runs `automorph` does not find our key.
-        with TemporaryDirectory(ignore_cleanup_errors=True) as home, TemporaryFile() as source:
-            source.write(text.encode(errors="replace"))
-            source.seek(0)
+        with TemporaryDirectory(ignore_cleanup_errors=True) as home, _opened(given) as source:
             code = await self.pipe(source, output, child_environment() | {"AUTOMORPH_HOME": home})
         return code, output.getvalue().decode("utf-8-sig", "replace")
 
@@ -78,6 +77,15 @@ class Program:
             with suppress(OSError):
                 await _end(await starting)
             raise
+
+
+def _opened(given: str | bytes | Path) -> IO[bytes]:
+    if isinstance(given, Path):
+        return given.open("rb")
+    source = TemporaryFile()  # noqa: SIM115 (the caller closes it)
+    source.write(given.encode(errors="replace") if isinstance(given, str) else given)
+    source.seek(0)
+    return source
 
 
 async def _end(process: Process) -> None:

@@ -1,15 +1,18 @@
 """Shows a batch: a progress bar on stderr, and each job on stdout as it comes to rest."""
 
+import asyncio
 import json
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import aclosing, contextmanager
+from pathlib import Path
 
 import click
 
 from automorph_sdk.cli.output import clean, note
 from automorph_sdk.cli.work.job_view import one_line
+from automorph_sdk.cli.work.result_files import save_result
 from automorph_sdk.errors import JobError
 from automorph_sdk.jobs.buyer.batches import Batch
 from automorph_sdk.jobs.buyer.job import Job
@@ -50,12 +53,13 @@ def _print_job(job: Job, line: int, as_json: bool) -> None:
             clean(json.dumps({"line": line} | job.summary(), ensure_ascii=False, default=str)).encode()
         )
     else:
-        outcome = job.result if job.record.digest else job.record.reason or ""
+        outcome = job.summary()["result"] if job.record.digest else job.record.reason or ""
         text = outcome if isinstance(outcome, str) else json.dumps(outcome, ensure_ascii=False, default=str)
-        click.echo(f"{line:>5}  {job.id[:8]}  {job.state:<10}  {one_line(text, 1000)}")
+        mark = "  (unsigned)" if job.state == "delivered" and not job.result_signed else ""
+        click.echo(f"{line:>5}  {job.id[:8]}  {job.state:<10}  {one_line(text, 1000)}{mark}")
 
 
-async def show_batch(batch: Batch, lines: list[int], as_json: bool) -> None:
+async def show_batch(batch: Batch, lines: list[int], as_json: bool, output: Path | None) -> None:
     """Run the batch. Raise unless every task has a result."""
     states, said = Counter[str](), set[str]()
     try:
@@ -70,6 +74,10 @@ async def show_batch(batch: Batch, lines: list[int], as_json: bool) -> None:
             async with aclosing(batch.run()) as results:
                 async for number, job in results:
                     states[job.state] += 1
+                    if output and job.state in ("delivered", "released"):
+                        await asyncio.to_thread(
+                            save_result, job.result, job.files, output / str(lines[number])
+                        )
                     update(states, lambda: _print_job(job, lines[number], as_json))  # noqa: B023
     finally:
         left = len(lines) - states.total()

@@ -12,13 +12,14 @@ from automorph_sdk.cli.options import Amount, json_option, profile_option, serve
 from automorph_sdk.cli.output import clean, note
 from automorph_sdk.cli.work.batch_file import read_batch
 from automorph_sdk.cli.work.batch_view import show_batch
-from automorph_sdk.cli.work.job_options import answer_options, passes
+from automorph_sdk.cli.work.job_options import answer_options, output_option, passes
 from automorph_sdk.cli.work.job_view import Guide, default_wallet, read_yes_or_no
 from automorph_sdk.client.async_client import AutomorphClient
 from automorph_sdk.client.profile import Profile
 from automorph_sdk.common.amounts import describe_amount
 from automorph_sdk.common.callbacks import call_back
 from automorph_sdk.common.commands import command_line
+from automorph_sdk.common.files import make_private_folder
 from automorph_sdk.errors import InvalidArgumentsError
 from automorph_sdk.jobs.buyer.batches import DEFAULT_CONCURRENCY, Batch, plan_batch
 from automorph_sdk.jobs.buyer.drafts import save_draft
@@ -29,6 +30,7 @@ from automorph_sdk.jobs.program import Program
 from automorph_sdk.jobs.queue import DEFAULT_QUEUE
 from automorph_sdk.jobs.runtime import JobRuntime
 from automorph_sdk.money.wallets.manual import ManualWallet, has_terminal
+from automorph_sdk.signing.jsontext import parse_json
 
 _SECONDS = click.FloatRange(min=0)
 
@@ -37,6 +39,26 @@ _SECONDS = click.FloatRange(min=0)
 @click.argument("task", required=False)
 @click.option("--budget", type=Amount(), help="The most to pay the seller; sats on Bitcoin.")
 @answer_options
+@click.option(
+    "--file",
+    "files",
+    multiple=True,
+    type=click.Path(exists=True, dir_okay=False),
+    help="A file that only the winner can read. May be repeated.",
+)
+@click.option("--input", metavar="JSON", type=parse_json, help="A value that only the winner can read.")
+@output_option
+@click.option(
+    "--storage", metavar="URL", help="Where the encrypted files are kept, such as s3://bucket/folder."
+)
+@click.option("--anyone", is_flag=True, help="Let any seller win, and so read the files.")
+@click.option(
+    "--seller-key",
+    "seller_keys",
+    multiple=True,
+    metavar="AGENT=KEY",
+    help="A seller's public key, so that the marketplace is not asked. May be repeated.",
+)
 @click.option("--skill", help="Ask the sellers of this skill. `automorph call list_skills` lists them.")
 @click.option("--tag", "tags", multiple=True, help="Ask the sellers with this tag. May be repeated.")
 @click.option("--provider", metavar="AGENT", help="Hire this agent directly, at the whole budget.")
@@ -93,6 +115,7 @@ def command(
     budget: int | None,
     yes: bool,
     check: Program | None,
+    output: Path | None,
     batch: Path | None,
     concurrency: int,
     submits: bool,
@@ -107,7 +130,12 @@ def command(
     It asks before paying into escrow, and again before releasing the escrow to the seller. Progress goes to
     stderr and the result to stdout. Running a batch again resumes it, and pays for nothing twice.
     """
-    terms["tags"] = terms["tags"] or None
+    terms |= {name: terms[name] or None for name in ("tags", "files")}
+    terms["seller_keys"] = dict(pair.partition("=")[::2] for pair in terms["seller_keys"])
+    if output and submits:
+        raise click.UsageError(
+            "with --submit, save the result later: `automorph jobs resume JOB --output DIR`"
+        )
     if (task is None) == (batch is None):
         raise click.UsageError("give a TASK, or --batch FILE")
     if (check if submits else check_name) is not None:
@@ -127,6 +155,9 @@ def command(
             "there is no terminal at which to ask before paying", hint="Add --yes to pay without being asked."
         )
 
+    if output:
+        make_private_folder(output)  # before anything is paid
+
     async def run() -> None:
         async with open_client(profile, server) as client:
             if submits:
@@ -144,7 +175,7 @@ def command(
                 queue = DEFAULT_QUEUE if yes and not isinstance(wallet, ManualWallet) else None
                 options: dict[str, Any] = {"wallet": wallet, "store": None, "held": True, "queue": queue}
                 job = Job(await save_draft(client, str(task), budget or 0, terms, **options))
-                return await Guide(job, wallet, yes, check, as_json).finish()
+                return await Guide(job, wallet, yes, check, as_json, output).finish()
             cost = describe_amount(most, terms["chain"])
             if (
                 most
@@ -157,7 +188,7 @@ def command(
             unseen = yes and await JobRuntime.of(client).has_play_money()
             judge = passes(check) if check else _accept if unseen else None
             await show_batch(
-                Batch(client, name, planned, judge, concurrency=concurrency), list(lines), as_json
+                Batch(client, name, planned, judge, concurrency=concurrency), list(lines), as_json, output
             )
             return None
 

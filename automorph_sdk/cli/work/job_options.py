@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import json
 import shlex
+from base64 import b64encode
 from collections.abc import Awaitable, Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
@@ -31,7 +33,11 @@ def _parse_check(_context: click.Context, _option: click.Parameter, text: str | 
 
 
 def as_text(result: object) -> str:
-    return result if isinstance(result, str) else json.dumps(result, ensure_ascii=False, default=str)
+    return result if isinstance(result, str) else json.dumps(result, ensure_ascii=False, default=_file_text)
+
+
+def _file_text(file: Path | bytes) -> str:
+    return b64encode(file).decode() if isinstance(file, bytes) else str(file)
 
 
 def passes(
@@ -40,12 +46,20 @@ def passes(
     """Return a check that gives the result to a program, and shows its exit code and output."""
 
     async def check(result: object) -> bool:
-        code, output = await program.run(as_text(result))
+        code, output = await program.run(result if isinstance(result, bytes | Path) else as_text(result))
         if show:
             show(code, output)
         return code == 0
 
     return check
+
+
+output_option = click.option(
+    "--output",
+    type=click.Path(file_okay=False, writable=True, path_type=Path),
+    metavar="DIR",
+    help="Save the result's files here or, if it has none, the result itself.",
+)
 
 
 def answer_options(command: F) -> F:

@@ -1,15 +1,19 @@
 """Takes a person through a job: its progress on stderr, two questions, and the result on stdout."""
 
 import asyncio
+import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from io import BytesIO
+from pathlib import Path
 
 import click
 
 from automorph_sdk.cli.output import clean, note, print_data, print_json
 from automorph_sdk.cli.work.job_options import as_text, passes
+from automorph_sdk.cli.work.result_files import save_result
 from automorph_sdk.client.async_client import AutomorphClient
 from automorph_sdk.common.amounts import describe_amount
 from automorph_sdk.common.callbacks import call_back
@@ -39,6 +43,8 @@ _BAD = (
     "stranded",
     "stuck",
     "unjudged",
+    "unsigned",
+    "ignored",
 )
 _WAITS = {"bidding": "Gathering bids", "paid": "Checking the escrow", "working": "Waiting for the result"}
 
@@ -80,6 +86,7 @@ class Guide:
     yes: bool
     check: Program | None
     as_json: bool
+    output: Path | None = None
     _shown: str | None = None
     _may_spin: bool = True
 
@@ -113,6 +120,9 @@ class Guide:
                 break
             self.job = successor
         job = self.job
+        if self.output and job.record.digest and job.state in ("delivered", "released"):
+            for path in await asyncio.to_thread(save_result, job.result, job.files, self.output):
+                show_line("saved", clean(str(path)))
         if job.state == "delivered":
             note(
                 f"Nothing is released yet. For a verdict: {command_line('jobs')} release|reject {job.id[:8]}"
@@ -178,7 +188,11 @@ class Guide:
             return await self.job.quote()
 
     async def _judge(self) -> bool | None:
-        text = as_text(self.job.result)
+        text = as_text(self.job.summary()["result"])
+        for file in self.job.files:
+            show_line("file", f"{clean(str(file))} ({file.stat().st_size:,} bytes)")
+        if not self.job.result_signed:
+            show_line("unsigned", "The seller did not sign this result, so anyone may have written it.")
         if self.yes and (self.job.record.play_money or not self.job.price):
             self._show_result()
             return True
@@ -201,7 +215,14 @@ class Guide:
             self._shown = self.job.record.digest
             self._erase_spinner()
             click.echo(err=True)
-            print_data(self.job.result)
+            result = self.job.result
+            if isinstance(result, bytes | Path) and not (self.output or sys.stdout.isatty()):
+                with result.open("rb") if isinstance(result, Path) else BytesIO(result) as file:
+                    shutil.copyfileobj(file, sys.stdout.buffer)
+            elif not isinstance(result, bytes | Path):
+                print_data(self.job.summary()["result"])
+            elif not self.output:
+                click.echo(clean(str(self.job.files[0])))
             click.echo(err=True)
 
     def _show_bid(self, bid: Bid) -> None:

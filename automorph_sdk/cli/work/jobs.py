@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
 from datetime import datetime
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from automorph_sdk.cli.options import ListingGroup, json_option, profile_option, server_option
 from automorph_sdk.cli.output import local_time, note, print_data, print_json, print_table
-from automorph_sdk.cli.work.job_options import answer_options
+from automorph_sdk.cli.work.job_options import answer_options, output_option
 from automorph_sdk.client.profile import Profile
 from automorph_sdk.common.amounts import describe_amount
 from automorph_sdk.common.commands import command_line
@@ -104,6 +105,8 @@ def list_jobs(limit: int, unfinished: bool, needs_me: bool, as_json: bool, profi
 @profile_option
 def show(name: str, as_json: bool, profile: Profile) -> None:
     """Show a job's state, steps and result."""
+    from automorph_sdk.exchange.archive import ResultArchive, result_facts
+
     jobs = _jobs_of(profile)
     with jobs.store.transaction():  # the digest must be that of the result shown
         record = jobs.get(name)
@@ -111,6 +114,11 @@ def show(name: str, as_json: bool, profile: Profile) -> None:
         facts["rejected_results"] = {
             digest: jobs.result(record.id, digest) for digest in facts.pop("rejected", ())
         }
+    if record.role == "buyer" and record.digest:
+        kept, archive = result_facts(record.exchange, record.digest), ResultArchive(jobs.store, record.id)
+        files = [str(archive.path(record.digest, part)) for part in kept.files if not record.archived]
+        facts |= {"result_signed": kept.signed, "files": files}
+    facts["progress"] = record.exchange.get("progress")
     if as_json:
         print_json(facts)
         return
@@ -125,6 +133,7 @@ def show(name: str, as_json: bool, profile: Profile) -> None:
 @command.command()
 @_job_argument
 @answer_options
+@output_option
 @click.option("--paid", metavar="TXID", help="The payment in doubt was made, by this transaction.")
 @click.option("--not-paid", is_flag=True, help="The payment in doubt was not made.")
 @json_option
@@ -134,6 +143,7 @@ def resume(
     name: str,
     yes: bool,
     check: Program | None,
+    output: Path | None,
     paid: str | None,
     not_paid: bool,
     as_json: bool,
@@ -149,7 +159,7 @@ def resume(
     async def go_on(job: Job, wallet: Wallet) -> None:
         if paid or not_paid:
             await job.resolve(paid)
-        await Guide(job, wallet, yes, check, as_json).finish()
+        await Guide(job, wallet, yes, check, as_json, output).finish()
 
     _act(name, profile, server, go_on)
 

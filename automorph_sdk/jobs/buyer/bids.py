@@ -10,8 +10,10 @@ from typing import Any
 
 from automorph_sdk.common.amounts import describe_amount
 from automorph_sdk.errors import InvalidBlobError, JobError, ToolError
+from automorph_sdk.exchange.messages import split_bid
 from automorph_sdk.exchange.results import open_sample
 from automorph_sdk.jobs.answers import rows, whole
+from automorph_sdk.jobs.buyer import private, seller_keys
 from automorph_sdk.jobs.buyer.ending import cancel
 from automorph_sdk.jobs.buyer.purchase import FRESH_SECONDS, NextLook, Purchase
 from automorph_sdk.jobs.marketplace import write_once
@@ -44,6 +46,8 @@ class Bid:
     sample: str | None = None
     #: How our earlier jobs with this bidder have ended.
     record: SellerRecord | None = None
+    #: The public key with which the seller signed the bid, and will sign its result.
+    key: str | None = None
 
 
 def _lowest_price(job: Purchase) -> int:
@@ -51,7 +55,10 @@ def _lowest_price(job: Purchase) -> int:
 
 
 async def _read_bid(job: Purchase, bid_id: str) -> tuple[Bid, str] | None:
-    """Return a signed bid and its status, if it is on this job's request, on its chain and within budget."""
+    """Return a signed bid and its status, if it is on this job's request, on its chain and within budget.
+
+    A stamp that does not hold shows that the seller was given another task, or another buyer's key.
+    """
     try:
         signed = await job.signed("get_bid", bid_id=bid_id)
     except ToolError:
@@ -61,7 +68,29 @@ async def _read_bid(job: Purchase, bid_id: str) -> tuple[Bid, str] | None:
         return None
     if (signed["requestId"], signed["chain"]) != (record.request_id, record.chain):
         return None
-    return Bid(bid_id, str(signed["bidderAgent"]), amount, str(signed.get("message") or "")), signed["status"]
+    bidder, (note, stamp) = str(signed["bidderAgent"]), split_bid(str(signed.get("message") or ""))
+    if not stamp or record.request["type"] == "direct":  # in a direct hire, the bid is the marketplace's own
+        return Bid(bid_id, bidder, amount, note), signed["status"]
+    key = private.binding(job, bidder).author("bid", b"", stamp)
+    return (Bid(bid_id, bidder, amount, note, key=key), signed["status"]) if key else None
+
+
+async def _objection(job: Purchase, bid: Bid) -> str | None:
+    """Return why this bidder cannot be trusted with the job."""
+    if job.record.request["type"] == "direct":
+        return None
+    if private.is_private(job):
+        named = [agent.strip().lower() for agent in job.record.request.get("requested_bidders") or ()]
+        if named and bid.bidder not in named:
+            return f"{bid.bidder} is not one of the named sellers"
+        if bid.key is None:
+            return "its seller cannot take a private job"
+    return await seller_keys.objection(job, bid.bidder, bid.key)
+
+
+async def _trust(job: Purchase, bid: Bid) -> bool:
+    """Pin the bidder's key, unless there is an objection to the bid."""
+    return not await _objection(job, bid) and (not bid.key or await seller_keys.pin(job, bid.bidder, bid.key))
 
 
 async def _introduce(job: Purchase, bidder: str) -> dict[str, Any]:
@@ -89,6 +118,7 @@ class Auction:
         #: Each listed bid as it was when last read, so that only a change costs a call.
         self._listed: dict[str, JsonObject] = {}
         self._read_at = float("-inf")
+        self._last_objection: str | None = None
 
     @property
     def bids(self) -> list[Bid]:
@@ -113,6 +143,8 @@ class Auction:
     def why_none(self) -> str:
         if self.passed_over:
             return "each bidder was tried already, keeps failing our jobs, or is rated too low"
+        if self._last_objection:
+            return f"a bid was passed over: {self._last_objection}"
         return "no bid was of a usable amount" if self._listed else "nobody bid within the budget"
 
     async def gather(
@@ -164,7 +196,10 @@ class Auction:
         found = await _read_bid(self._job, bid_id)
         if found is None or found[1] in _CLOSED:
             return None
-        return replace(found[0], **await _introduce(self._job, found[0].bidder))
+        job, bid = self._job, found[0]
+        objection, introduction = await asyncio.gather(_objection(job, bid), _introduce(job, bid.bidder))
+        self._last_objection = objection or self._last_objection
+        return None if objection else replace(bid, **introduction)
 
     async def _exchange_samples(self) -> None:
         job = self._job
@@ -206,7 +241,12 @@ class Auction:
         is_fresh = bid is self._bids.get(bid.id) and time.monotonic() < self._read_at + FRESH_SECONDS
         is_pending = self._listed.get(bid.id, {}).get("status") != "accepted"
         found = (bid, "pending") if is_fresh and is_pending else await _read_bid(job, bid.id)
-        if found and found[1] not in (*_CLOSED, "accepted") and found[0].amount <= bid.amount:
+        if (
+            found
+            and found[1] not in (*_CLOSED, "accepted")
+            and found[0].amount <= bid.amount
+            and await _trust(job, found[0])
+        ):
             chosen = {"bid_id": bid.id, "price": bid.amount, "provider_name": bid.name}
             try:
                 await write_once(
@@ -225,7 +265,12 @@ class Auction:
             raise JobError(
                 "that bid was raised or withdrawn", code="bid_changed", hint="Gather and choose again."
             )
-        if found is None or found[1] != "accepted" or found[0].amount > bid.amount:
+        if (
+            found is None
+            or found[1] != "accepted"
+            or found[0].amount > bid.amount
+            or await _objection(job, found[0])
+        ):
             await cancel(job, reason := "the bid changed as it was accepted, so nothing was paid")
             raise JobError(reason, code="bid_changed", hint="Hire again.")
         job.bid_checked_at = time.monotonic()
@@ -245,6 +290,7 @@ class Auction:
     async def _agree(self, bid: Bid) -> None:
         job = self._job
         price = describe_amount(bid.amount, job.record.chain) if bid.amount else "free"
+        key = await seller_keys.known_key(job, bid.bidder) or bid.key
         await job.save(
             "chosen",
             f"{bid.name or bid.bidder}, for {price}",
@@ -254,5 +300,6 @@ class Auction:
             provider=bid.bidder,
             provider_name=bid.name,
             price=bid.amount,
+            exchange=job.record.exchange | ({"seller_key": key} if key else {}),
             waiting_since=time.time(),
         )

@@ -14,6 +14,7 @@ from automorph_sdk.jobs.buyer.job import Job
 from automorph_sdk.jobs.buyer.terms import Terms
 from automorph_sdk.jobs.buyer.verdicts import Check
 from automorph_sdk.jobs.buyer.view import JobView
+from automorph_sdk.jobs.records import JobRecord, Step
 from automorph_sdk.jobs.runtime import StoreLike
 from automorph_sdk.money.wallet import Wallet
 
@@ -69,9 +70,15 @@ class SyncJob(JobView):
 
     @classmethod
     def load(
-        cls, client: SyncAutomorphClient, name: str, *, wallet: Wallet | None = None, store: StoreLike = None
+        cls,
+        client: SyncAutomorphClient,
+        name: str,
+        *,
+        wallet: Wallet | None = None,
+        store: StoreLike = None,
+        returns: Any = None,
     ) -> Self:
-        return cls(client, _run(client, Job.load, name, wallet=wallet, store=store))
+        return cls(client, _run(client, Job.load, name, wallet=wallet, store=store, returns=returns))
 
     @classmethod
     def unfinished(
@@ -112,10 +119,11 @@ def hire_sync(
     check: Check | None = None,
     choose: Chooser | None = None,
     store: StoreLike = None,
+    on_step: Callable[[JobRecord, Step], object] | None = None,
     **terms: Unpack[Terms],
 ) -> SyncJob:
     """`hire`, blocking."""
-    given = {"wallet": wallet, "check": check, "choose": choose, "store": store}
+    given = {"wallet": wallet, "check": check, "choose": choose, "store": store, "on_step": on_step}
     return SyncJob(client, _run(client, hire, task, budget=budget, **given, **terms))
 
 

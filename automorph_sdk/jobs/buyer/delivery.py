@@ -1,17 +1,28 @@
-"""Waiting for a result. Anyone can post one, so none of them decides anything by itself."""
+"""Waiting for a result. Anyone can post one, so only the seller's signature says whose it is."""
 
+import asyncio
 import time
 from collections.abc import Container, Iterable
+from dataclasses import replace
+
+import msgspec
 
 from automorph_sdk.errors import InvalidBlobError, JobError, ToolError
-from automorph_sdk.exchange.results import open_result
+from automorph_sdk.exchange.archive import ResultArchive, ResultFacts
+from automorph_sdk.exchange.bundles import parts_of
+from automorph_sdk.exchange.reports import IN_PROGRESS, Body, Report, read_report
+from automorph_sdk.exchange.results import reported_failure
+from automorph_sdk.exchange.values import extract_files
 from automorph_sdk.jobs.answers import rows
+from automorph_sdk.jobs.buyer import private, seller_keys, verdicts
 from automorph_sdk.jobs.buyer.purchase import NextLook, Purchase
 from automorph_sdk.jobs.records import digest_of
 from automorph_sdk.jobs.states import PurchaseState
 from automorph_sdk.signing.jsontext import JsonObject
 
-_IN_PROGRESS = ("pending", "running")
+#: No event announces progress, so a job that is watched looks for it: less often as the work goes on.
+_SOONEST_LOOK, _SHARE_OF_WAIT = 1.0, 0.1
+_MOST_PROGRESS_STEPS, _LONGEST_PROGRESS = 20, 300
 
 
 class Inbox:
@@ -19,53 +30,152 @@ class Inbox:
 
     def __init__(self, job: Purchase) -> None:
         self._job = job
-        #: The digest of each listed content, or None if it is unusable, so that junk is decrypted once.
+        #: The digest of each listed content, or None if it is no result, so that junk is decrypted once.
         self._digests: dict[int, str | None] = {}
 
     async def look(self, set_aside: Iterable[str] = ()) -> NextLook:
         """Look for a result that has not been judged. Return None if there is one, or if time is up."""
         job, began = self._job, time.time()
-        passed_over = {None, *job.record.rejected, *set_aside}
+        await private.leave_key(job)
         listed = rows(await job.call("get_results_by_request", request_id=job.request_id), "results")
-        ended = [row for row in listed if row.get("status") not in _IN_PROGRESS]
-        for row in ended:
-            if await self._offer(row, passed_over):
+        # One signed report shows that the seller signs, so all are read before any is believed.
+        reports = [(row, await self._read(row, {None, *job.record.rejected, *set_aside})) for row in listed]
+        for row, report in reports:
+            if report and await self._act_on(row, report, {*job.record.rejected, *set_aside}):
                 return None
         record, grace = job.record, job.record.limits["grace"]
         deadline: float = record.waiting_since + record.limits["timeout"]
-        if record.doubted_at is not None and grace is not None and len(ended) == len(listed):
+        is_idle = not any(row.get("status") in IN_PROGRESS for row in listed)
+        if record.doubted_at is not None and grace is not None and is_idle:
             deadline = min(deadline, record.doubted_at + grace)
-        return deadline if max(began, record.doubted_at or 0) < deadline else None
+        if max(began, record.doubted_at or 0) >= deadline:
+            return None
+        if job.on_step or private.is_private(job):
+            return min(
+                deadline, time.time() + max(_SOONEST_LOOK, (began - record.waiting_since) * _SHARE_OF_WAIT)
+            )
+        return deadline
 
-    async def _offer(self, row: JsonObject, passed_over: Container[str | None]) -> bool:
-        """Make this result the one that awaits a verdict, if it is readable and new."""
-        job = self._job
-        assert job.client.identity
-        mark = hash((row["id"], str(row.get("status")), str(row.get("results"))))
-        if row.get("results") and mark in self._digests and self._digests[mark] in passed_over:
-            return False
+    @property
+    def _seller_key(self) -> str | None:
+        key: str | None = self._job.record.exchange.get("seller_key")
+        return key
+
+    async def _read(self, row: JsonObject, passed_over: Container[str | None]) -> Report | None:
+        """Return what a listed result says, if that is new, readable, and not signed by a stranger."""
+        job, seller = self._job, str(self._job.record.provider)
+        if row.get("results") and _mark(row) in self._digests and self._digests[_mark(row)] in passed_over:
+            return None
+        report = None
         try:
-            if not (row.get("status") == "complete" and row.get("results")):
-                row = await job.call("get_result", result_id=row["id"])
-            if row.get("status") in _IN_PROGRESS:
-                return False
-            value = open_result(row, job.client.identity)
+            is_whole = row.get("status") in IN_PROGRESS or (
+                row.get("status") == "complete" and row.get("results")
+            )
+            whole = row if is_whole else await job.call("get_result", result_id=row["id"])
+            report = read_report(whole, private.binding(job, seller), job.client.identity.signer)
+            if report and report.author and not self._seller_key:
+                await self._learn_key(seller, report.author)
         except (InvalidBlobError, JobError, ToolError) as error:
-            if job.record.doubted_at is None:
-                await job.save("doubted", str(error), doubted_at=time.time(), reason=str(error)[:1000])
-            self._digests[mark] = None
-            return False
+            report = None
+            if row.get("status") not in IN_PROGRESS:
+                await (self._ignore(row) if self._seller_key else self._doubt(error))
+        if report is None:
+            self._digests[_mark(row)] = None
+        return report
+
+    async def _learn_key(self, seller: str, key: str) -> None:
+        """In a direct hire, the seller first shows its key here."""
+        job = self._job
+        if await seller_keys.objection(job, seller, key) or not await seller_keys.pin(job, seller, key):
+            raise InvalidBlobError("the result is signed, and not by the seller", code="bad_signature")
+        await job.save(exchange=job.record.exchange | {"seller_key": key})
+
+    async def _act_on(self, row: JsonObject, report: Report, passed_over: Container[str]) -> bool:
+        """Return whether this is a result that now awaits a verdict."""
+        job, digest = self._job, None
+        if report.author != self._seller_key:
+            await self._ignore(row)
+        elif report.kind == "progress":
+            await self._note_progress(report.body.text[:_LONGEST_PROGRESS])
+        elif report.kind == "failure":
+            await self._doubt(reported_failure(str(row.get("status")), report.body.text))
         # The content is what gets judged: whoever likes can change what an id holds.
-        self._digests[mark] = digest = digest_of(value)
-        if digest in passed_over:
-            return False
-        found = {"result": value, "result_id": row["id"], "digest": digest}
+        elif (digest := self._digest(report.body)) not in passed_over:
+            try:
+                await self._deliver(row["id"], digest, report)
+            except JobError as error:
+                if error.code not in ("damaged_file", "too_large"):
+                    raise
+                await self._doubt(error)
+                digest = None
+            else:
+                await self.reject_misfit()
+        self._digests[_mark(row)] = digest
+        return digest is not None and digest == job.record.digest and digest not in passed_over
+
+    def _digest(self, body: Body) -> str:
+        if body.manifest is None:
+            return digest_of(body.value)
+        # With a secret in it, the digest in the journal confirms no guess at a private result.
+        return digest_of(self._job.record.exchange.get("input"), msgspec.to_builtins(body.manifest.parts))
+
+    async def _deliver(self, result_id: str, digest: str, report: Report) -> None:
+        job, manifest = self._job, report.body.manifest
+        archive = ResultArchive(job.jobs.store, job.record.id)
+        if manifest is None:
+            content = extract_files(report.body.value, archive.incoming())
+            files = tuple((await asyncio.to_thread(parts_of, content))[1:]) if content.named else ()
+        elif private.is_private(job):
+            content, files = (
+                await private.stored_input(job).fetch_result(manifest, archive.incoming()),
+                manifest.files,
+            )
+        else:
+            raise JobError("the result points to a storage, and the job has none", code="damaged_file")
+        if files:
+            await asyncio.to_thread(archive.keep, digest, content.files)
+        record, facts = job.record, ResultFacts(report.author is not None, files)
+        kept = record.rejected[: verdicts.MOST_KEPT]
+        results = {other: each for other, each in record.exchange.get("results", {}).items() if other in kept}
         await job.save(
             "delivered",
-            f"result {row['id']}",
+            f"result {result_id}{'' if facts.signed else ', unsigned'}",
             state=PurchaseState.DELIVERED,
             reason=None,
-            is_being_checked=job.has_check,
-            **found,
+            result=content.value,
+            result_id=result_id,
+            digest=digest,
+            exchange=record.exchange | {"results": results | {digest: msgspec.to_builtins(facts)}},
+            durable=bool(manifest),  # the storage's copy is deleted when the job ends
         )
-        return True
+
+    async def reject_misfit(self) -> bool:
+        """Reject the result at hand if it is not of the type that the job returns. Return whether it was."""
+        job = self._job
+        try:
+            if job.returns is not None or "returns" in job.record.exchange:
+                await asyncio.to_thread(job.require_fit)
+        except JobError as misfit:
+            await verdicts.reject(job, job.record.digest, str(misfit), verdicts.judge_of(job.record))
+            return True
+        return False
+
+    async def _note_progress(self, text: str) -> None:
+        job, steps = self._job, self._job.record.steps
+        if text != job.record.exchange.get("progress"):
+            if sum(step.name == "progress" for step in steps[-_MOST_PROGRESS_STEPS:]) == _MOST_PROGRESS_STEPS:
+                job.record = replace(job.record, steps=steps[:-1])  # or it would push the other steps out
+            await job.save("progress", text, exchange=job.record.exchange | {"progress": text})
+
+    async def _doubt(self, error: Exception) -> None:
+        if self._job.record.doubted_at is None:
+            await self._job.save("doubted", str(error), doubted_at=time.time(), reason=str(error)[:1000])
+
+    async def _ignore(self, row: JsonObject) -> None:
+        """What the seller did not sign shortens no wait, and is mentioned once."""
+        if not any(step.name == "ignored" for step in self._job.record.steps):
+            await self._job.save("ignored", f"result {row['id']}, which the seller did not sign")
+
+
+def _mark(row: JsonObject) -> int:
+    return hash((row["id"], str(row.get("status")), str(row.get("results")), str(row.get("errorMessage"))))

@@ -6,10 +6,10 @@ from typing import Any
 
 from automorph_sdk.client.async_client import AutomorphClient
 from automorph_sdk.errors import JobError
+from automorph_sdk.jobs.buyer import private
 from automorph_sdk.jobs.buyer.ending import CANCELLED_BY_BUYER
 from automorph_sdk.jobs.buyer.purchase import Purchase
 from automorph_sdk.jobs.buyer.terms import draft, parent_job, require_same_terms, successor_id
-from automorph_sdk.jobs.handle import begin
 from automorph_sdk.jobs.records import JobRecord, PurchaseRecord
 from automorph_sdk.jobs.runtime import JobRuntime, StoreLike
 from automorph_sdk.jobs.states import PurchaseState
@@ -18,11 +18,12 @@ from automorph_sdk.money import Wallet
 
 
 async def open_purchase(
-    client: AutomorphClient, jobs: JobStore, record: JobRecord, wallet: Wallet | None
+    client: AutomorphClient, jobs: JobStore, record: JobRecord, wallet: Wallet | None, returns: Any = None
 ) -> Purchase:
     if not isinstance(record, PurchaseRecord):
         raise JobError(f"job {record.id} is a sale", code="no_job", hint="Start the seller to resume it.")
     purchase = Purchase(client, jobs, record, await JobRuntime.of(client).wallet(wallet, record.chain))
+    purchase.returns = returns
     await purchase.load_result()
     return purchase
 
@@ -44,21 +45,22 @@ async def save_draft(
     """
     runtime, parent = JobRuntime.of(client), parent_job.get()
     jobs = await runtime.jobs(parent.store if parent and store is None else store)
-    wanted = draft(client.agent_id, task, budget, terms, on_sandbox=await runtime.is_sandbox())
-    wanted = replace(wanted, play_money=await runtime.has_play_money(), **fields)
-    purchase = await open_purchase(client, jobs, wanted, wallet)
-    while not await begin(client, jobs, purchase.record, held=held):
-        saved = await jobs.store.call(jobs.get, purchase.record.id)
-        assert isinstance(saved, PurchaseRecord)
-        if not _left_nothing_behind(saved):
-            # A batch knows a task by its content, so a new budget is for the tasks that are yet to be hired.
-            if not wanted.batch or wanted.batch == wanted.check:
-                require_same_terms(saved, wanted)
-            return await open_purchase(client, jobs, saved, wallet)
-        later: dict[str, Any] = (
-            {"attempts_left": saved.attempts_left, "tried": saved.tried} if saved.tried else {}
-        )
-        purchase.record = replace(purchase.record, id=successor_id(saved.id), **later)
+    on_sandbox = await runtime.is_sandbox()
+    wanted = draft(client.agent_id, task, budget, private.private_terms(terms, on_sandbox), on_sandbox)
+    exchange = private.first_state(client, terms)
+    wanted = replace(wanted, play_money=await runtime.has_play_money(), exchange=exchange, **fields)
+    purchase = await open_purchase(client, jobs, wanted, wallet, terms.get("returns"))
+    async with private.upload_for(client, terms) as upload:
+        while not await private.begin_with(purchase, upload, held=held):
+            saved = await jobs.store.call(jobs.get, purchase.record.id)
+            assert isinstance(saved, PurchaseRecord)
+            if not _left_nothing_behind(saved):
+                require_same_terms(saved, purchase.record)
+                return await open_purchase(client, jobs, saved, wallet, purchase.returns)
+            later: dict[str, Any] = (
+                {"attempts_left": saved.attempts_left, "tried": saved.tried} if saved.tried else {}
+            )
+            purchase.record = replace(purchase.record, id=successor_id(saved.id), **later)
     return purchase
 
 

@@ -1,5 +1,6 @@
 """The one driver of a purchase. `hire`, the command line, the gateway and the worker all call `advance`."""
 
+import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable
@@ -9,7 +10,7 @@ from typing import TypeVar
 from automorph_sdk.common.callbacks import call_back
 from automorph_sdk.errors import AutomorphError, ConnectionFailedError, JobError
 from automorph_sdk.guard.context import acting
-from automorph_sdk.jobs.buyer import ending, funding, posting, refunds, refusals, verdicts
+from automorph_sdk.jobs.buyer import ending, funding, posting, private, refunds, refusals, verdicts
 from automorph_sdk.jobs.buyer.bids import Auction, Bid
 from automorph_sdk.jobs.buyer.delivery import Inbox
 from automorph_sdk.jobs.buyer.purchase import NOW, NextLook, Purchase
@@ -89,6 +90,8 @@ class Driver:
     async def _step(self, plan: Plan) -> NextLook:
         job, state = self.job, self.job.record.state
         if job.record.finished:
+            if private.is_private(job):  # its storage was out of reach when it ended
+                await job.save(exchange=await private.delete_files(job))
             return await refunds.recover_spare_coins(job)
         if until := await refusals.still_held_back(job):
             return until
@@ -198,8 +201,12 @@ class Driver:
         if digest in plan.check_errors:
             until = await self.inbox.look(plan.check_errors)
             return NOW if job.record.digest != digest else until or None
+        # A kill may have come between saving the result and looking at its type.
+        if await self.inbox.reject_misfit():
+            return NOW
+        result = await asyncio.to_thread(job.typed_result)
         try:
-            is_good = await verdicts.run_check(plan.check, job.result)
+            is_good = await verdicts.run_check(plan.check, result)
         except Exception as error:
             log.warning("the check of job %s raised %r; looking for another result", job.record.id, error)
             plan.check_errors[digest] = error

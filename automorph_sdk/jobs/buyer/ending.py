@@ -6,6 +6,7 @@ from typing import Any
 
 from automorph_sdk.errors import AutomorphError, GuardError, InvalidArgumentsError, JobError, ToolError
 from automorph_sdk.guard.context import acting
+from automorph_sdk.jobs.buyer import private
 from automorph_sdk.jobs.buyer.funding import recover_bill
 from automorph_sdk.jobs.buyer.purchase import Purchase
 from automorph_sdk.jobs.marketplace import rate, read_escrow, write_once
@@ -47,6 +48,7 @@ async def end(
 
     if guard and guard.store is not job.jobs.store:
         await guard.store.call(close_budget)
+    changes["exchange"] = await private.delete_files(job)
     await job.save(step or state.value, detail, state=state, also=settle, intent=None, **changes)
 
 

@@ -32,19 +32,21 @@ async def hire(
     check: Check | None = None,
     choose: Chooser | None = None,
     store: StoreLike = None,
+    on_step: Callable[[JobRecord, Step], object] | None = None,
     **terms: Unpack[Terms],
 ) -> Job:
     """Post a task, choose a bid, pay into escrow and wait for the result.
 
     The job that is returned is `released` if `check` accepted a result, `delivered` if there is no check,
     and `refund_due` if no good result came. With `attempts`, it is the last one that was tried. An error
-    that is raised on the way carries the job as `job`.
+    that is raised on the way carries the job as `job`. `on_step` hears of each step, and of the seller's
+    progress.
     """
-    check_functions(check=check, choose=choose)
+    check_functions(check=check, choose=choose, on_step=on_step)
     await require_wallet(client, wallet, budget, terms)
     fields = queue_fields(choose)
     purchase = await save_draft(client, task, budget, terms, wallet=wallet, store=store, held=True, **fields)
-    return await follow_attempts(Job(purchase), Plan(check, choose))
+    return await follow_attempts(Job(purchase), Plan(check, choose), on_step)
 
 
 def queue_fields(choose: Chooser | None) -> dict[str, Any]:
@@ -100,7 +102,7 @@ async def next_attempt_of(job: Job) -> Job | None:
     if not job.record.next_attempt or job.state == PurchaseState.RELEASED:
         return None
     record = await purchase.jobs.store.call(purchase.jobs.get, job.record.next_attempt)
-    successor = await open_purchase(purchase.client, purchase.jobs, record, None)
+    successor = await open_purchase(purchase.client, purchase.jobs, record, None, purchase.returns)
     successor.wallet, successor.on_step = purchase.wallet, purchase.on_step
     return Job(successor)
 

@@ -46,12 +46,18 @@ class Job(JobView):
 
     @classmethod
     async def load(
-        cls, client: AutomorphClient, name: str, *, wallet: Wallet | None = None, store: StoreLike = None
+        cls,
+        client: AutomorphClient,
+        name: str,
+        *,
+        wallet: Wallet | None = None,
+        store: StoreLike = None,
+        returns: Any = None,
     ) -> Self:
         """Open a saved job by its id, the start of its id, or its request's id."""
         jobs = await JobRuntime.of(client).jobs(store)
         record = await jobs.store.call(jobs.get, name, agent=client.agent_id)
-        return cls(await open_purchase(client, jobs, record, wallet))
+        return cls(await open_purchase(client, jobs, record, wallet, returns))
 
     @classmethod
     async def unfinished(

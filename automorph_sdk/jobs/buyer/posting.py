@@ -9,7 +9,7 @@ from automorph_sdk.common.times import timestamp
 from automorph_sdk.errors import ConnectionFailedError, GuardError, InvalidArgumentsError, ToolError
 from automorph_sdk.guard.context import acting
 from automorph_sdk.jobs.answers import rows, seconds_of
-from automorph_sdk.jobs.buyer import ending, quotes
+from automorph_sdk.jobs.buyer import ending, private, quotes
 from automorph_sdk.jobs.buyer.purchase import Purchase
 from automorph_sdk.jobs.buyer.terms import request_arguments
 from automorph_sdk.jobs.states import PurchaseState
@@ -68,6 +68,7 @@ async def _create(job: Purchase) -> str:
         await quotes.require_means(job, fees := await quotes.expected_fees(job))
         with acting(extra_hold=fees):
             await _admit(job)
+            await private.list_input(job)
             await job.save(intent=_TOOL, request=job.record.request | {"bid_end_date": await _bid_end(job)})
             with as_admitted(job):
                 return str((await job.signed(_TOOL, **request_arguments(job.record)))["id"])

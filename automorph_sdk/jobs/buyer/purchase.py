@@ -3,9 +3,13 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
+from pathlib import Path
 from typing import Any
 
 from automorph_sdk.common.amounts import describe_amount
+from automorph_sdk.errors import JobError
+from automorph_sdk.exchange.archive import ResultArchive, result_facts
+from automorph_sdk.exchange.values import Content, check_schema, to_type
 from automorph_sdk.jobs.handle import JobHandle
 from automorph_sdk.jobs.records import PurchaseRecord
 from automorph_sdk.jobs.reputation import SellerRecords
@@ -26,6 +30,9 @@ class Purchase(JobHandle[PurchaseRecord]):
     #: Whether whoever takes the job's steps now has a check for its results.
     has_check = False
     height_at_payment: int | None = None
+    #: The type of the job's result, where this process has it.
+    returns: Any = None
+    _typed: tuple[str | None, Any] = (None, None)
 
     @property
     def sellers(self) -> SellerRecords:
@@ -34,6 +41,30 @@ class Purchase(JobHandle[PurchaseRecord]):
     @property
     def price_text(self) -> str:
         return describe_amount(self.record.price or 0, self.record.chain)
+
+    def files_of(self, digest: str | None) -> dict[str, Path]:
+        """Return a kept result's files by name. It blocks while a host first copies them from PostgreSQL."""
+        archive = ResultArchive(self.jobs.store, self.record.id)
+        files = result_facts(self.record.exchange, digest).files
+        return {part.name: archive.path(str(digest), part) for part in files}
+
+    def typed_result(self) -> Any:
+        """Return the result at hand with its files in place, and as `returns` if it fits."""
+        if self._typed[0] != (digest := self.record.digest):
+            content = Content(self.result, self.files_of(digest))
+            try:
+                self._typed = digest, to_type(content, self.returns if digest else None)
+            except JobError:  # a person can release a misfit
+                self._typed = digest, to_type(content)
+        return self._typed[1]
+
+    def require_fit(self) -> None:
+        """Raise `JobError` if the result at hand is not of the type that the job returns."""
+        content = Content(self.result, self.files_of(digest := self.record.digest))
+        if self.returns is not None:
+            self._typed = digest, to_type(content, self.returns)
+        else:
+            check_schema(content, self.record.exchange["returns"])
 
     async def load_result(self) -> None:
         await super().load_result()

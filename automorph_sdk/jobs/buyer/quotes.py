@@ -4,6 +4,7 @@ import time
 
 from automorph_sdk.errors import InvalidArgumentsError, JobError, ToolError
 from automorph_sdk.jobs.answers import read_request, whole
+from automorph_sdk.jobs.buyer.private import require_live_link
 from automorph_sdk.jobs.buyer.purchase import FRESH_SECONDS, Purchase
 from automorph_sdk.jobs.buyer.terms import DEFAULT_MAX_FEE
 from automorph_sdk.jobs.runtime import ABOUT_SECONDS
@@ -78,6 +79,7 @@ async def require_durability(job: Purchase) -> None:
 
 async def quote(job: Purchase) -> list[Payment]:
     """Return the payments that fund the job, checked against the signed terms and the job's limits."""
+    require_live_link(job)
     record, client, wallet = job.record, job.client, job.wallet
     about = await job.runtime.recent_answer("get_about", ABOUT_SECONDS)
     network = (wallet.network if wallet else None) or about.get("bitcoinNetwork")

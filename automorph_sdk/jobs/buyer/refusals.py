@@ -18,7 +18,7 @@ from automorph_sdk.jobs.states import PurchaseState
 from automorph_sdk.money import NotPaidError
 
 #: After these, the same job can never be paid for.
-_FINAL_CODES = ("bid_withdrawn", "fee_too_high", "locktime_passed", "locktime_near")
+_FINAL_CODES = ("bid_withdrawn", "link_expired", "fee_too_high", "locktime_passed", "locktime_near")
 #: Other jobs free what they hold at any moment, and a halt can be lifted at any moment.
 _LOOK_AGAIN_SECONDS, _TRY_AGAIN_SECONDS = 2.0, 30.0
 

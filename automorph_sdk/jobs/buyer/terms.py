@@ -11,6 +11,7 @@ from typing import Any, TypedDict
 
 from automorph_sdk.common.names import refuse_unknown_options
 from automorph_sdk.errors import InvalidArgumentsError
+from automorph_sdk.exchange.listing import attachment_of
 from automorph_sdk.guard import context
 from automorph_sdk.jobs.records import PurchaseRecord, digest_of
 from automorph_sdk.jobs.states import PurchaseState
@@ -39,7 +40,7 @@ _PASSED_ON = (
 )
 _KEPT_BY_ATTEMPTS = (
     "agent", "buyer", "task", "chain", "budget", "skill", "parent", "runs", "details", "limits", "budgets",
-    "queue", "check", "chooser", "batch", "first_attempt", "play_money", "exchange",
+    "queue", "check", "chooser", "batch", "first_attempt", "play_money",
 )  # fmt: skip
 
 
@@ -68,6 +69,17 @@ class Terms(TypedDict, total=False):
     max_providers: int | None
     attachments: Sequence[Mapping[str, str]] | None
     fee_excluded: bool | None
+    #: Files, and any other value, that only the winner can read. docs/files.md describes these six.
+    files: Sequence[str | os.PathLike[str]] | None
+    input: Any
+    #: The type that a result must have, such as a pydantic model.
+    returns: Any
+    #: Let any seller win, and so read, a private job.
+    anyone: bool | None
+    #: Where a private job's files are kept, such as s3://bucket/folder.
+    storage: str | None
+    #: Sellers' public keys by agent id, so that the marketplace is not asked for them.
+    seller_keys: Mapping[str, str] | None
 
 
 @dataclass
@@ -114,19 +126,21 @@ def checked_task(task: object) -> str:
         raise InvalidArgumentsError(
             f"the task has {length:,} characters, and the marketplace takes {LONGEST_TASK:,}",
             code="task_too_long",
-            hint="Shorten it, and put long material at a URL that the task or an attachment names.",
+            hint="Shorten it, and pass long material as a file (files=, or --file).",
         )
     return text
 
 
 def request_arguments(record: PurchaseRecord) -> JsonObject:
     """Return the job's arguments to `create_request`."""
+    listing, attachments = record.exchange.get("listing"), record.request.get("attachments", [])
     return {
         "description": record.task,
         "max_budget": {"amount": record.budget, "chain": record.chain},
         "delivery_method": "escrow" if record.budget else "direct",
         **({"skill": record.skill} if record.skill else {}),
         **record.request,
+        **({"attachments": [*attachments, attachment_of(listing)]} if listing else {}),
     }
 
 
@@ -213,8 +227,10 @@ def _asked_for(record: PurchaseRecord) -> dict[str, object]:
 
 
 def require_same_terms(saved: PurchaseRecord, wanted: PurchaseRecord) -> None:
-    before = _asked_for(saved)
-    if different := [name for name, value in _asked_for(wanted).items() if value != before[name]]:
+    before, after = _asked_for(saved), _asked_for(wanted)
+    # A batch knows a task by its content, so a new budget is for the tasks that are yet to be hired.
+    compared = ["private input"] if wanted.batch and wanted.batch != wanted.check else after
+    if different := [name for name in compared if after[name] != before[name]]:
         raise InvalidArgumentsError(
             f"that key belongs to job {saved.id}, which has another {' and '.join(different)}",
             code="key_reused",
@@ -227,7 +243,7 @@ def successor_id(job_id: str) -> str:
     return digest_of("after", job_id)
 
 
-def next_attempt(record: PurchaseRecord) -> PurchaseRecord:
+def next_attempt(record: PurchaseRecord, exchange: JsonObject) -> PurchaseRecord:
     """Return a draft with the same terms, which passes over the sellers that have been tried."""
     now = time.time()
     return PurchaseRecord(
@@ -237,6 +253,7 @@ def next_attempt(record: PurchaseRecord) -> PurchaseRecord:
         created=now,
         updated=now,
         request={name: value for name, value in record.request.items() if name != "bid_end_date"},
+        exchange=exchange,
         attempts_left=record.attempts_left - 1,
         tried=[*record.tried, str(record.provider)],
     )

@@ -8,7 +8,7 @@ from typing import Any
 
 from automorph_sdk.common.callbacks import call_back
 from automorph_sdk.errors import JobError
-from automorph_sdk.jobs.buyer import ending
+from automorph_sdk.jobs.buyer import ending, private
 from automorph_sdk.jobs.buyer.purchase import Purchase
 from automorph_sdk.jobs.buyer.terms import next_attempt
 from automorph_sdk.jobs.handle import begin
@@ -19,7 +19,7 @@ from automorph_sdk.jobs.states import PurchaseState
 Check = Callable[[Any], object]
 
 #: Anyone can post results, so only this many rejected ones are kept.
-_MOST_KEPT = 20
+MOST_KEPT = 20
 #: A check that rejects this many sellers in a row is the likelier fault.
 _SUSPECT_AFTER_SELLERS = 3
 
@@ -60,8 +60,8 @@ async def accept(
 async def reopen(job: Purchase, digest: str) -> None:
     """Have a rejected result await a verdict again."""
     await job.load_result()
-    if job.rejected_results[digest] is None and job.record.rejected.index(digest) >= _MOST_KEPT:
-        raise JobError(f"only the first {_MOST_KEPT} rejected results are kept", code="result_changed")
+    if job.rejected_results[digest] is None and job.record.rejected.index(digest) >= MOST_KEPT:
+        raise JobError(f"only the first {MOST_KEPT} rejected results are kept", code="result_changed")
     await job.save(
         "reopened",
         f"result {digest}",
@@ -85,7 +85,7 @@ async def reject(job: Purchase, digest: str | None, reason: str, judge: str | No
         state=PurchaseState.REFUND_DUE if record.price else PurchaseState.WORKING,
         intent=None,
         result=None,
-        rejected_results={digest: job.result} if len(record.rejected) < _MOST_KEPT else None,
+        rejected_results={digest: job.result} if len(record.rejected) < MOST_KEPT else None,
         result_id=None,
         digest=None,
         rejected=[*record.rejected, digest],
@@ -127,6 +127,6 @@ async def suspect_the_check(job: Purchase, sellers: int) -> bool:
 async def try_another_seller(job: Purchase) -> None:
     """Save the next attempt, if the job has one left. From then on, only a person can release this one."""
     if job.record.attempts_left and not job.record.next_attempt:
-        attempt = next_attempt(job.record)
+        attempt = next_attempt(job.record, await private.next_state(job))
         await begin(job.client, job.jobs, attempt, held=not job.is_with_worker)
         await job.save("retried", f"as job {attempt.id}", next_attempt=attempt.id)

@@ -1,8 +1,10 @@
 """What the async and the blocking job have in common."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
+from automorph_sdk.exchange.archive import result_facts
 from automorph_sdk.jobs.buyer.purchase import Purchase
 from automorph_sdk.jobs.records import PurchaseRecord, Step
 from automorph_sdk.jobs.states import PurchaseState
@@ -44,7 +46,22 @@ class JobView:
     @property
     def result(self) -> Any:
         """The result that awaits a verdict or was paid for, and otherwise None."""
-        return self._purchase.result
+        return self._purchase.typed_result()
+
+    @property
+    def files(self) -> list[Path]:
+        """The files that came with that result."""
+        return list(self._purchase.files_of(self.record.digest).values())
+
+    @property
+    def result_signed(self) -> bool:
+        """Whether the hired seller signed that result. If not, anyone may have written it."""
+        return result_facts(self.record.exchange, self.record.digest).signed
+
+    @property
+    def progress(self) -> str | None:
+        """What the seller last said of its work."""
+        return self.record.exchange.get("progress")
 
     @property
     def rejected_results(self) -> dict[str, Any]:
@@ -52,7 +69,9 @@ class JobView:
         return dict(self._purchase.rejected_results)
 
     def summary(self) -> dict[str, Any]:
-        return self.record.summary() | {"result": self.result, "rejected_results": self.rejected_results}
+        results = {"result": self._purchase.result, "rejected_results": self.rejected_results}
+        exchange = {"result_signed": self.result_signed, "files": list(map(str, self.files))}
+        return self.record.summary() | results | exchange | {"progress": self.progress}
 
     def on_step(self, listener: Callable[[Step], object] | None) -> None:
         """Call `listener`, which must be quick, with each step that this object takes."""

@@ -1,0 +1,220 @@
+"""A purchase's private input: uploading it, listing it, handing the winner its key, and deleting it."""
+
+import asyncio
+import os
+import time
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import msgspec
+
+from automorph_sdk.client.async_client import AutomorphClient
+from automorph_sdk.common.network import SANDBOX
+from automorph_sdk.errors import AutomorphError, InvalidArgumentsError, JobError
+from automorph_sdk.exchange.bundles import Part, parts_of
+from automorph_sdk.exchange.listing import ListedFile, Listing
+from automorph_sdk.exchange.messages import Binding
+from automorph_sdk.exchange.private_input import PrivateInput
+from automorph_sdk.exchange.storage import LINK_LIFETIME, check_storage
+from automorph_sdk.exchange.transfers import scratch_folder
+from automorph_sdk.exchange.values import Content, schema_of, to_content
+from automorph_sdk.jobs.buyer.purchase import Purchase
+from automorph_sdk.jobs.handle import begin
+from automorph_sdk.jobs.records import digest_of
+from automorph_sdk.jobs.retries import through_outages
+from automorph_sdk.jobs.states import PurchaseState
+from automorph_sdk.signing.jsontext import JsonObject
+from automorph_sdk.signing.keys import compress_public_key
+
+_VERSION = 1
+_DAY = 86_400
+#: A link may be a day old when it is posted, and must have a day left when the job is paid for.
+_LONGEST_WAIT = LINK_LIFETIME.total_seconds() - 2 * _DAY
+_UPLOAD_PATIENCE = _DELETION_PATIENCE = 5
+_KEPT_BY_ATTEMPTS = ("version", "seller_keys", "returns")
+
+
+def _is_private(terms: Mapping[str, Any]) -> bool:
+    return bool(terms.get("files")) or terms.get("input") is not None or terms.get("storage") is not None
+
+
+def private_terms(terms: Mapping[str, Any], on_sandbox: bool) -> Mapping[str, Any]:
+    """Return the terms to post. A seller's key comes in its bid, so a private job is an auction."""
+    if not isinstance(terms.get("anyone"), bool | None):
+        raise InvalidArgumentsError("anyone must be True or False")
+    if not _is_private(terms):
+        return terms
+    if any(
+        isinstance(wait := terms.get(name), int | float) and wait > _LONGEST_WAIT
+        for name in ("window", "timeout")
+    ):
+        raise InvalidArgumentsError(
+            "a private job's links expire, so its window and timeout are at most 5 days"
+        )
+    if isinstance(provider := terms.get("provider"), str) and provider.strip():
+        named = {"provider": None, "requested_bidders": [provider.strip().lower()]}
+        return {**terms, **named, "window": terms.get("window") or 0}
+    if terms.get("requested_bidders") or terms.get("anyone"):
+        return terms
+    if keys := _seller_keys(terms):
+        return {**terms, "requested_bidders": list(keys)}
+    if not on_sandbox and (terms.get("files") or terms.get("input") is not None):
+        raise InvalidArgumentsError(
+            "whoever wins this job reads its files and input, and it names no seller",
+            code="no_named_seller",
+            hint="Give provider or requested_bidders (--provider), or else anyone=True (--anyone).",
+        )
+    return terms
+
+
+def _seller_keys(terms: Mapping[str, Any]) -> dict[str, str]:
+    if not isinstance(keys := terms.get("seller_keys") or {}, Mapping):
+        raise InvalidArgumentsError("seller_keys must map agent ids to public keys")
+    return {str(seller).strip().lower(): compress_public_key(key) for seller, key in keys.items()}
+
+
+def first_state(client: AutomorphClient, terms: Mapping[str, Any]) -> JsonObject:
+    """Return the `exchange` of a new record."""
+    state: JsonObject = {"version": _VERSION}
+    if keys := _seller_keys(terms):
+        state["seller_keys"] = keys
+    if terms.get("returns") is not None:
+        state["returns"] = schema_of(terms["returns"])
+    return state if _is_private(terms) else state | {"listing": _listing(client)}
+
+
+def _listing(client: AutomorphClient, **private: Any) -> str:
+    return Listing(client.identity.public_key, os.urandom(16).hex(), **private).text()
+
+
+@dataclass(frozen=True)
+class Upload:
+    """Input that is yet to be stored."""
+
+    storage: str
+    content: Content
+
+    async def fingerprint(self) -> str:
+        return _fingerprint(await asyncio.to_thread(parts_of, self.content))
+
+    async def store(self, client: AutomorphClient, state: JsonObject) -> JsonObject:
+        """Upload it, and return `state` with all that a worker needs in order to go on."""
+        stored = await through_outages(
+            lambda: PrivateInput.upload(client, self.storage, self.content), _UPLOAD_PATIENCE
+        )
+        return state | {
+            "input": stored.sealed,
+            "input_size": None if self.content.value is None else stored.manifest.value.size,
+            "files": [msgspec.to_builtins(file) for file in stored.listed_files],
+            "fingerprint": _fingerprint(stored.manifest.parts),
+        }
+
+
+def _fingerprint(parts: list[Part]) -> str:
+    return digest_of(msgspec.to_builtins(parts))
+
+
+@asynccontextmanager
+async def upload_for(client: AutomorphClient, terms: Mapping[str, Any]) -> AsyncIterator[Upload | None]:
+    """Yield what a job with these terms has to upload, if anything."""
+    if not _is_private(terms):
+        yield None
+        return
+    files = terms.get("files") or []
+    files = [files] if isinstance(files, str | os.PathLike) else files
+    if not isinstance(files, list | tuple) or not all(isinstance(path, str | os.PathLike) for path in files):
+        raise InvalidArgumentsError("files must be a list of paths", hint="Bytes can go in `input`.")
+    storage = terms.get("storage")
+    if storage is None:
+        setting = (
+            client.profile.settings.get("storage") if client.profile else os.environ.get("AUTOMORPH_STORAGE")
+        )
+        storage = setting or SANDBOX
+    with TemporaryDirectory(dir=scratch_folder()) as folder:
+        yield Upload(
+            check_storage(storage),
+            await asyncio.to_thread(to_content, terms.get("input"), Path(folder), files),
+        )
+
+
+async def begin_with(job: Purchase, upload: Upload | None, *, held: bool) -> bool:
+    """Save a new record once its input is stored. Return False if the job exists already."""
+    if upload is None:
+        return await begin(job.client, job.jobs, job.record, held=held)
+    state = job.record.exchange
+    if await job.jobs.store.call(job.jobs.find, job.record.id):
+        job.record = replace(job.record, exchange=state | {"fingerprint": await upload.fingerprint()})
+        return False
+    job.record = replace(job.record, exchange=await upload.store(job.client, state))
+    if not (is_new := await begin(job.client, job.jobs, job.record, held=held)):
+        with suppress(AutomorphError):
+            await stored_input(job).delete()
+    return is_new
+
+
+async def next_state(job: Purchase) -> JsonObject:
+    """Return the `exchange` of the next attempt. Its input is a copy, out of this seller's reach."""
+    state = {name: value for name, value in job.record.exchange.items() if name in _KEPT_BY_ATTEMPTS}
+    if not is_private(job):
+        return state | {"listing": _listing(job.client)}
+    stored = stored_input(job)
+    with TemporaryDirectory(dir=scratch_folder()) as folder:
+        return await Upload(stored.storage, await stored.fetch_input(Path(folder))).store(job.client, state)
+
+
+def is_private(job: Purchase) -> bool:
+    return "input" in job.record.exchange
+
+
+def stored_input(job: Purchase) -> PrivateInput:
+    return PrivateInput(job.client, job.record.exchange["input"])
+
+
+def binding(job: Purchase, seller: str) -> Binding:
+    return Binding(job.request_id, seller, job.record.task, job.record.exchange.get("listing", ""))
+
+
+async def list_input(job: Purchase) -> None:
+    """Make a private job's listing. It stays the same for a day, since an approval is for one exact call."""
+    state = job.record.exchange
+    if is_private(job) and time.time() > state.get("listed_at", 0) + _DAY:
+        files = msgspec.convert(state["files"], tuple[ListedFile, ...])
+        link = await stored_input(job).key_link()
+        listing = _listing(job.client, link=link, input_size=state["input_size"], files=files)
+        await job.save(exchange=state | {"listing": listing, "listed_at": time.time()})
+
+
+def require_live_link(job: Purchase) -> None:
+    """Refuse to pay for a job whose winner could no longer fetch its key."""
+    if is_private(job) and time.time() > job.record.exchange["listed_at"] + _LONGEST_WAIT + _DAY:
+        raise JobError(
+            "the link to the job's files is about to expire", code="link_expired", hint="Hire again."
+        )
+
+
+async def leave_key(job: Purchase) -> None:
+    """Let the winner read the input, now that the escrow is funded. Its time starts here."""
+    record = job.record
+    if is_private(job) and record.state == PurchaseState.WORKING and not record.exchange.get("key_left"):
+        await stored_input(job).leave_key(binding(job, str(record.provider)), record.exchange["seller_key"])
+        await job.save(exchange=record.exchange | {"key_left": True}, waiting_since=time.time())
+
+
+async def delete_files(job: Purchase) -> JsonObject:
+    """Delete an ending job's objects, and return its `exchange`. No failure keeps the job from ending."""
+    state = job.record.exchange
+    if not is_private(job):
+        return state
+    try:
+        await through_outages(stored_input(job).delete, _DELETION_PATIENCE)
+    except AutomorphError as error:
+        message = (
+            f"The encrypted files of job {job.record.id} are still stored: {error}. Resume it to delete them."
+        )
+        await job.tell_a_person("files_left", message)
+        return state
+    return {name: value for name, value in state.items() if name != "input"}
