@@ -12,7 +12,7 @@ from tests.support.streams import copy, read_message
 
 def _name(body):
     """The tool, or the wallet's action."""
-    message = json.loads(body or "{}")
+    message = json.loads(body) if body.startswith(b"{") else {}
     return message.get("action") or message.get("params", {}).get("name")
 
 

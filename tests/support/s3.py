@@ -1,4 +1,4 @@
-"""A real S3 server, SeaweedFS, on loopback, with its telemetry off."""
+"""A real S3 server, SeaweedFS, on loopback, with its telemetry off. Its first writes wait 15 s."""
 
 import json
 import os
@@ -80,10 +80,9 @@ def running_s3(folder):
         "s3.port.iceberg": 0,
     }
     command = [require("weed"), "server", *(f"-{name}={value}" for name, value in options.items())]
+    environment = {"HOME": str(folder), "PATH": os.defpath}
     with (folder / "log").open("wb") as log:
-        server = subprocess.Popen(
-            command, cwd=folder, stdout=log, stderr=log, env={"HOME": str(folder), "PATH": os.defpath}
-        )
+        server = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log, env=environment)
     try:
         deadline = time.monotonic() + 120
         while not s3._create_bucket():
