@@ -46,6 +46,8 @@ class Inbox:
         record, grace = job.record, job.record.limits["grace"]
         deadline: float = record.waiting_since + record.limits["timeout"]
         is_idle = not any(row.get("status") in IN_PROGRESS for row in listed)
+        if record.doubted_at is not None and self._seller_key:
+            return None  # the seller has had its say, and nobody else's counts
         if record.doubted_at is not None and grace is not None and is_idle:
             deadline = min(deadline, record.doubted_at + grace)
         if max(began, record.doubted_at or 0) >= deadline:
@@ -84,11 +86,11 @@ class Inbox:
         return report
 
     async def _learn_key(self, seller: str, key: str) -> None:
-        """In a direct hire, the seller first shows its key here."""
+        """In a direct hire, the seller first shows its key here. Any earlier doubt was a stranger's."""
         job = self._job
         if await seller_keys.objection(job, seller, key) or not await seller_keys.pin(job, seller, key):
             raise InvalidBlobError("the result is signed, and not by the seller", code="bad_signature")
-        await job.save(exchange=job.record.exchange | {"seller_key": key})
+        await job.save(exchange=job.record.exchange | {"seller_key": key}, doubted_at=None, reason=None)
 
     async def _act_on(self, row: JsonObject, report: Report, passed_over: Container[str]) -> bool:
         """Return whether this is a result that now awaits a verdict."""
