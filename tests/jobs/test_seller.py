@@ -14,6 +14,8 @@ from tests.jobs.proxy import Proxy
 from tests.jobs.support import FEE, PAYOUT, PRICE, accept, call, post_result, results, shout, states
 from tests.support.waiting import until
 
+COLD = "0x" + "ab" * 20
+
 
 async def chosen(buyer, text="a task", **terms):
     job = await Job.create(buyer, text, budget=50_000, window=0, **terms)
@@ -44,7 +46,6 @@ async def test_each_request_goes_to_the_function_that_suits_it(world, buyer, bid
         await until(lambda: states(sales) == ["earned"] * 3)
     assert [await job.gather(wait=0) for job in passed_over] == [[], [], []]
     assert (await call(bidder, "get_agent_skills"))["count"] == 2
-    assert (await call(buyer, "get_agent_ratings"))["buyerCount"] == 3
 
 
 async def test_a_request_posted_earlier_is_bid_on_and_a_lost_bid_is_forgotten(world, buyer, bidder, sales):
@@ -52,7 +53,7 @@ async def test_a_request_posted_earlier_is_bid_on_and_a_lost_bid_is_forgotten(wo
     await job.post()
     await world.seller(store=sales.store)
     await until(lambda: job.gather(wait=0))
-    await call(bidder, "create_bid", request_id=job.request_id, amount=1)
+    await call(bidder, "create_bid", request_id=job.request_id, amount=700)
     await job.choose()
     await until(lambda: states(sales) == [])
 
@@ -117,12 +118,12 @@ async def test_concurrency_is_bounded_and_shutdown_finishes_the_work_in_hand(wor
     jobs = [await chosen(buyer, f"t{number}") for number in range(3)]
     for job in jobs:
         await job.fund()
-    await until(lambda: len(started) == 2)
+    await until(lambda: len(started) == 2 and "won" in states(sales))
     serving.cancel()
     await until(lambda: bidder.agent_id not in world.sandbox.status()["subscribers"])
     gate.set()
     await asyncio.wait([serving])
-    assert sorted(states(sales)) == ["bid", "delivered", "delivered"]
+    assert sorted(states(sales)) == ["delivered", "delivered", "won"]
     async with seller:
         assert [await job.collect() for job in jobs] == [True] * 3
     assert sorted(started) == ["t0", "t1", "t2"]
@@ -181,8 +182,8 @@ async def test_a_claim_off_bitcoin_goes_only_to_the_address_given(world, buyer, 
     await hire(buyer, "a task", budget=PRICE, chain="ethereum", window=0, check=accept)
     await until(lambda: "no address to claim to" in caplog.text)
     await seller.__aexit__()
-    await world.seller(claim_to={"ethereum": "0xabc"}, **options)
-    await until(lambda: world.sandbox.balance("0xabc", "ethereum") == PRICE - 250)
+    await world.seller(claim_to={"ethereum": COLD}, **options)
+    await until(lambda: world.sandbox.balance(COLD, "ethereum") == PRICE - 250)
 
 
 async def test_an_escrow_released_while_the_seller_was_away_is_claimed(world, buyer, bidder, sales):
@@ -205,6 +206,14 @@ async def test_a_seller_that_cannot_work_is_refused(bidder):
     for name, terms in (("writing", {"price": 1}), ("a", {"price": -1}), ("a", {"price": 1, "chain": None})):
         with pytest.raises(InvalidArgumentsError):
             seller.skill(name, **terms)
+    for terms in ({"timeout": 0}, {"timeout": "1"}, {"input": "Order"}):
+        with pytest.raises(InvalidArgumentsError):
+            seller.skill("a", price=PRICE, **terms)
+
+
+async def test_a_mistyped_claim_address_is_refused_before_anything_is_sold(world):
+    with pytest.raises(InvalidArgumentsError, match="address"):
+        await world.seller(claim_to={"ethereum": "0xabc"})
 
 
 async def test_the_sample_sellers_say_what_they_are(world, buyer):

@@ -20,21 +20,26 @@ log = logging.getLogger(__name__)
 _PRICING_SECONDS = 60.0
 
 
-async def set_price(sale: Sale) -> bool:
-    """Ask the price functions, and return whether the sale goes on."""
+async def set_price(sale: Sale) -> float | None:
+    """Ask the price functions. Return when to look again, if that has to wait."""
     record = sale.record
-    if record.tries + 1 >= MOST_TRIES:  # The first try is not saved, since most requests need no other.
+    # The first try is not saved, since most requests need no other.
+    tried = 0 if sale.is_new else record.tries + 1
+    if tried >= MOST_TRIES:
         await sale.save("failed", KILLED_THE_SELLER, state="failed", reason=KILLED_THE_SELLER)
-        return False
-    if not sale.is_new:
-        await sale.save(tries=record.tries + 1)
-    for offer in suitable_offers(sale.seller, {**record.request, "description": record.task}):
-        price = await _quote(sale, offer)
-        if price is not None and is_acceptable(price, record.budget, record.chain, sale.is_direct):
-            await sale.save(price=price, skill=offer.skill, tries=0)
-            return True
+        return None
+    with sale.attempt(is_last=tried == MOST_TRIES - 1) as may_try:
+        if not may_try:
+            return sale.later(1, 0.25)
+        if tried:
+            await sale.save(tries=tried)
+        for offer in suitable_offers(sale.seller, {**record.request, "description": record.task}):
+            price = await _quote(sale, offer)
+            if price is not None and is_acceptable(price, record.budget, record.chain, sale.is_direct):
+                await sale.save(price=price, skill=offer.skill, tries=0)
+                return None
     await sale.remove()
-    return False
+    return None
 
 
 async def _quote(sale: Sale, offer: Offer) -> int | None:

@@ -1,7 +1,6 @@
 """The one driver of a sale: it takes the steps that are due, and says when to look again."""
 
 import time
-from contextlib import AsyncExitStack
 
 from automorph_sdk.errors import JobError
 from automorph_sdk.jobs.seller import bidding, delivery, funding
@@ -21,8 +20,10 @@ async def advance(sale: Sale) -> float | None:
     if _awaits_work(sale):
         if (offer := sale.offer) is None:
             return sale.later(5, 0.25)
-        if sale.record.price is None and not await bidding.set_price(sale):
-            return None
+        if sale.record.price is None:
+            due = await bidding.set_price(sale)
+            if sale.record.price is None:
+                return due
         offer = sale.offer or offer
         if not sale.record.provider:
             due = await bidding.compete(sale, offer)
@@ -72,12 +73,9 @@ async def _work_once_funded(sale: Sale, offer: Offer) -> float | None:
     if sale.record.tries >= MOST_TRIES:
         await sale.save(state="working", **sale.failure(KILLED_THE_SELLER))
         return None
-    is_last_try = sale.record.tries == MOST_TRIES - 1
-    async with AsyncExitStack() as stack:
-        if is_last_try and seller.last_try.locked():
+    with sale.attempt(is_last=sale.record.tries == MOST_TRIES - 1) as may_try:
+        if not may_try:
             return await _queue(sale, price, sale.later(1, 0.25))
-        if is_last_try:
-            await stack.enter_async_context(seller.last_try)
         if seller.closing.is_set() or not seller.slots.take(sale_id):
             return await _queue(sale, price, time.time())
         if needs_accepting and not await funding.accept(sale):

@@ -57,7 +57,7 @@ async def _follow_coin(sale: Sale, coin: Coin, status: object) -> None:
     ours = {
         script_to_address(script, sale.seller.network) for script in key_scripts(sale.public_key).values()
     }
-    ours |= {*claimed, *map(str.lower, claimed)}
+    ours |= {*claimed, *map(str.lower, claimed)}  # bech32 may be given in capitals
     # A transaction that spends several escrows shows neither this one's share nor its fee.
     arrived = min(coin.amount, sum(output.amount for output in outputs if output.address in ours))
     miner_fee = max(0, coin.amount - sum(output.amount for output in outputs))

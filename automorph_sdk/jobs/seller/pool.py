@@ -15,9 +15,12 @@ class KeyedPool(Generic[T]):
         self._size, self._handle = size, handle
         self._waiting: dict[str, T] = {}
         self._running: dict[str, asyncio.Task[None]] = {}
+        self._moved = asyncio.Event()
 
-    def __len__(self) -> int:
-        return len(self._waiting)
+    async def wait_for_room(self, most_waiting: int) -> None:
+        while len(self._waiting) > most_waiting:
+            self._moved.clear()
+            await self._moved.wait()
 
     def add(self, key: str, value: T) -> None:
         self._waiting[key] = value
@@ -34,6 +37,7 @@ class KeyedPool(Generic[T]):
         finally:
             del self._running[key]
             self._fill()
+            self._moved.set()
 
     async def close(self) -> None:
         self._size, tasks = 0, list(self._running.values())

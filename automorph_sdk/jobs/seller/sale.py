@@ -2,7 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cached_property
@@ -41,8 +42,8 @@ class SellerContext:
     closing: asyncio.Event = field(default_factory=asyncio.Event)
     #: The sales whose functions are running, each with the future that stops it.
     running: dict["Sale", asyncio.Future[str]] = field(default_factory=dict)
-    #: Held during a sale's last try, so that of two that died together, only the one at fault dies again.
-    last_try: asyncio.Lock = field(default_factory=asyncio.Lock)
+    #: The sale that is having its last try, if there is one.
+    last_tries: set[str] = field(default_factory=set)
 
     def sale_id(self, request_id: str) -> str:
         return digest_of("sale", self.client.agent_id, request_id)
@@ -96,6 +97,22 @@ class Sale(JobHandle[SaleRecord]):
         """Return when to look again: after `share` of the time since its last change, within bounds."""
         now = time.time()
         return now + min(max(soonest, (now - self.record.updated) * share), _LATEST_LOOK_SECONDS)
+
+    @contextmanager
+    def attempt(self, is_last: bool) -> Iterator[bool]:
+        """Yield whether a function may be tried now.
+
+        Last tries run one at a time, so that of two sales that died together, only one dies again.
+        """
+        others = self.seller.last_tries
+        if not is_last or others:
+            yield not is_last
+            return
+        others.add(self.record.id)
+        try:
+            yield True
+        finally:
+            others.clear()
 
     def failure(self, reason: str) -> JsonObject:
         """Return the changes that make `reason` the outcome to deliver. It may quote a private input."""

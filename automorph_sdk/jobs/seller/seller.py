@@ -7,6 +7,7 @@ from contextlib import AsyncExitStack, suppress
 from fractions import Fraction
 from typing import Any, Self, TypeVar
 
+from automorph_sdk.client.addresses import checked_address, known_network
 from automorph_sdk.client.async_client import AutomorphClient
 from automorph_sdk.client.sync_client import SyncAutomorphClient
 from automorph_sdk.common.service import Service
@@ -63,7 +64,8 @@ class Seller:
         check_seconds("margin", margin)
         check_seconds("shutdown_timeout", shutdown_timeout)
         self._concurrency, self._store, self._wallet = concurrency, store, wallet
-        self._claim_to, self._margin, self._on_step = dict(claim_to or {}), margin, on_step
+        self._claim_to = {chain.strip().lower(): to for chain, to in (claim_to or {}).items()}
+        self._margin, self._on_step = margin, on_step
         self._shutdown_timeout = shutdown_timeout
         self._offers: list[Offer] = []
         self._running: AsyncExitStack | None = None
@@ -129,15 +131,16 @@ class Seller:
     async def _context(self) -> SellerContext:
         runtime = JobRuntime.of(self.client)
         about, wallet = (await self.client.call_tool("get_about")).data, await runtime.wallet(self._wallet)
+        network = (wallet and wallet.network) or known_network(about.get("bitcoinNetwork"))
         return SellerContext(
             client=self.client,
             jobs=await runtime.jobs(self._store),
             offers=self._offers,
             slots=Slots(self._concurrency),
             wallet=wallet,
-            network=(wallet and wallet.network) or about.get("bitcoinNetwork") or "mainnet",
+            network=network or "mainnet",
             platform_fee_rate=_platform_fee_rate(about),
-            claim_to=self._claim_to,
+            claim_to={chain: checked_address(chain, to, network) for chain, to in self._claim_to.items()},
             margin=self._margin,
             on_step=self._on_step,
         )

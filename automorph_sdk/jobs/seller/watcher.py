@@ -1,6 +1,7 @@
 """Brings a seller the news of the market: its events, and searches for what no event told of."""
 
 import asyncio
+import itertools
 import logging
 import math
 import time
@@ -23,7 +24,7 @@ _ABOUT_SALES = ("bid-status", "bid-locked", "sample-requested", "rating-received
 _ABOUT_PURCHASES = ("bid", "sample-submitted", "result-available")
 _REQUESTS_AT_ONCE, _NEWS_AT_ONCE = 32, 16
 #: With this many requests in hand, further events wait in the stream.
-_MOST_IN_HAND = 20_000
+_MOST_IN_HAND = 10_000
 #: A marketplace may not announce every request. The pause grows by as much for each 200 that are listed.
 _SEARCH_SECONDS, _SANDBOX_SEARCH_SECONDS, _LONGEST_SEARCH_SECONDS = 60.0, 4.0, 300.0
 _FULL_LOOK_SECONDS, _WARNING_SECONDS = 10.0, 60.0
@@ -38,8 +39,9 @@ class MarketWatcher:
         # A sale's task stays in its pool while its function runs.
         self._requests = KeyedPool(_REQUESTS_AT_ONCE + seller.slots.count, self._consider)
         self._news = KeyedPool(_NEWS_AT_ONCE + seller.slots.count, self._look)
-        #: The requests that the next search need not bring up again.
+        #: The auctions and the hires that the next search need not bring up again.
         self._seen: set[str] = set()
+        self._hires: set[str] | None = None
         #: The open requests that came while the seller was full.
         self._put_off: dict[str, JsonObject] = {}
         self._queued, self._counted = 0, 0.0
@@ -61,8 +63,8 @@ class MarketWatcher:
 
     async def _listen(self) -> None:
         async for event in self._stream:
-            while len(self._requests) + len(self._news) > _MOST_IN_HAND:  # noqa: ASYNC110
-                await asyncio.sleep(0.1)
+            await self._requests.wait_for_room(_MOST_IN_HAND)
+            await self._news.wait_for_room(_MOST_IN_HAND)
             self._on_event(event)
 
     def _on_event(self, event: Event) -> None:
@@ -75,48 +77,46 @@ class MarketWatcher:
             )
             self._news.add(event.request_id, may_be_ours)
         elif event.type not in _ABOUT_PURCHASES:  # It does not say which request it is about.
-            self._seen.clear()
             self._must_search.set()
 
     async def _search(self) -> None:
         pause = self._search_seconds
-        while True:
+        for turn in itertools.count():
             with suppress(TimeoutError):
                 async with asyncio.timeout(pause):
                     await self._must_search.wait()
             if self._must_search.is_set():
-                self._seen.clear()
+                self._seen, self._hires = set(), None
             self._must_search.clear()
             try:
-                listed = await self._search_once()
+                listed = await self._search_auctions()
+                # A hire has no bidding window to miss.
+                if self._hires is None or turn % 4 == 0:
+                    await self._search_hires()
                 pause = min(self._search_seconds * (1 + listed / 200), _LONGEST_SEARCH_SECONDS)
             except AutomorphError as error:
                 log.info("the market cannot be searched: %r", str(error))
                 pause = _SANDBOX_SEARCH_SECONDS
             await asyncio.sleep(1)
 
-    async def _search_once(self) -> int:
+    async def _search_auctions(self) -> int:
         """Return how many requests were listed."""
         auctions = await intake.list_requests(self._client, "auction")
         wanted = {request["id"]: request for request in auctions if intake.is_open(request)}
         for request_id, request in wanted.items():
             if request_id not in self._seen:
                 self._requests.add(request_id, request)
-        hires = [f"hire {request_id}" for request_id in await intake.list_hires(self._client)]
-        for hire in hires:
-            # One at a time, since most are old, and news must not wait behind them.
-            if hire not in self._seen:
-                await self._find_hire(hire.removeprefix("hire "))
-        self._seen = {*wanted, *hires}
-        return len(auctions) + len(hires)
+        self._seen = set(wanted)
+        return len(auctions)
 
-    async def _find_hire(self, request_id: str) -> None:
-        jobs = self._seller.jobs
-        record = await jobs.store.call(jobs.find, self._seller.sale_id(request_id))
-        if record is None or record.state == "bid":
-            while len(self._news):  # noqa: ASYNC110
-                await asyncio.sleep(0.05)
-            self._news.add(request_id, True)
+    async def _search_hires(self) -> None:
+        jobs, hires = self._seller.jobs, await intake.list_hires(self._client)
+        for request_id in [hire for hire in hires if hire not in (self._hires or ())]:
+            record = await jobs.store.call(jobs.find, self._seller.sale_id(request_id))
+            if record is None or record.state == "bid":
+                await self._news.wait_for_room(0)  # Most are old, and events must not wait behind them.
+                self._news.add(request_id, True)
+        self._hires = set(hires)
 
     async def _look(self, request_id: str, may_be_ours: bool) -> None:
         jobs, sale_id = self._seller.jobs, self._seller.sale_id(request_id)
