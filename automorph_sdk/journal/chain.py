@@ -5,6 +5,7 @@ seal shows that a holder of the key wrote it, and the witness shows that nothing
 """
 
 import os
+from binascii import unhexlify
 from collections.abc import Iterable
 from functools import partial
 from hashlib import sha256
@@ -13,7 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from automorph_sdk.common.home import home_directory
-from automorph_sdk.journal.entries import GENESIS, Damaged, Draft
+from automorph_sdk.journal.entries import GENESIS, Damaged, Draft, in_hex
 from automorph_sdk.journal.keys import KEY_ID_SIZE, KeyFile, SigningKey
 from automorph_sdk.journal.reading import RARE_KINDS
 from automorph_sdk.journal.spool import Spool
@@ -25,12 +26,13 @@ CREATE TABLE journal (position INTEGER PRIMARY KEY, kind TEXT, run TEXT, hash BL
 CREATE INDEX journal_by_run ON journal (run, position) WHERE run IS NOT NULL;
 CREATE TABLE journal_runs (position INTEGER PRIMARY KEY, run TEXT UNIQUE)
 """
-# From this version on, the `line` column can hold just a draft's body.
+# From this version on, the `line` column can hold just a draft's body, and `hash` raw bytes.
 _VERSION_2 = f"""
 CREATE INDEX journal_by_kind ON journal (kind, position) WHERE {RARE_KINDS};
 CREATE TABLE journal_spooled (name TEXT PRIMARY KEY)
 """
-_LAST = "SELECT position, CAST(hash AS BLOB), CAST(seal AS BLOB) FROM journal ORDER BY position DESC LIMIT 1"
+_HEADS = "SELECT position, CAST(hash AS BLOB), CAST(seal AS BLOB) FROM journal"
+_NEWEST = "ORDER BY position DESC LIMIT 1"
 
 
 class Head(NamedTuple):
@@ -57,14 +59,12 @@ class Chain:
         # A mark under a key that we no longer hold is from before a rotation or a restart.
         if mark and not self.key_file.find(mark.key_id):
             mark = None
-        last = tx.one(_LAST)
+        last = tx.one(f"{_HEADS} {_NEWEST}")
         head = self._unseal(*last) if last else Head(0, GENESIS, self._first_key())
         if mark and mark.position and (mark.position, mark.hash) != head[:2]:
-            found = tx.one("SELECT hash FROM journal WHERE position = ?", (mark.position,))
-            was_pruned = last and not tx.one(
-                "SELECT 1 FROM journal WHERE position <= ? LIMIT 1", (mark.position,)
-            )
-            if found != (mark.hash,) and not was_pruned:
+            # With no row at or before the mark, its entry was pruned, which a check of the chain looks into.
+            found = tx.one(f"{_HEADS} WHERE position <= ? {_NEWEST}", (mark.position,))
+            if not last or (found and (found[0], in_hex(found[1])) != (mark.position, mark.hash)):
                 lost = min(head.position + 1, mark.position)
                 message = f"the journal once reached entry {mark.position}, which is now gone or changed"
                 raise Damaged(message, code="cut", position=lost)
@@ -80,7 +80,7 @@ class Chain:
                 position,
                 draft.kind,
                 draft.run,
-                digest,
+                unhexlify(digest),
                 key.seal(b"%d %b" % (position, digest)),
                 draft.body,
             )
@@ -98,7 +98,7 @@ class Chain:
             self.witness.note(mark, tx.durable)
 
     def _unseal(self, position: int, digest: bytes | None, seal: bytes | None) -> Head:
-        digest, seal = digest or b"", seal or b""
+        digest, seal = in_hex(digest), seal or b""
         key = self.key_file.find(seal[:KEY_ID_SIZE])
         if key is None:
             message = f"the journal's last entry was not written with a key in {self.key_file.path}"

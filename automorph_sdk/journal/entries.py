@@ -1,6 +1,7 @@
 """An entry's line: the bytes that are hashed and exported."""
 
 import time
+from binascii import hexlify
 from functools import lru_cache
 from hashlib import sha256
 from typing import Any, NamedTuple
@@ -79,6 +80,11 @@ class Draft(NamedTuple):
         return (
             sha256(_HASHED % (position, prev, _labels(self.kind, self.run), self.body)).hexdigest().encode()
         )
+
+
+def in_hex(stored: bytes | None) -> bytes:
+    """Spell a row's hash, which older releases stored in hex."""
+    return hexlify(stored) if stored and len(stored) == 32 else stored or b""
 
 
 def line_of(position: int, prev: bytes, kind: str, run: str | None, body: bytes, digest: bytes) -> bytes:

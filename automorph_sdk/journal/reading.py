@@ -5,7 +5,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from automorph_sdk.errors import InvalidArgumentsError
-from automorph_sdk.journal.entries import GENESIS, Entry, line_of
+from automorph_sdk.journal.entries import GENESIS, Entry, in_hex, line_of
 from automorph_sdk.store import Store
 
 END = 2**63 - 1
@@ -41,7 +41,7 @@ def select(
         (*params, limit),
     )
     return [
-        (position, line_of(position, prev or GENESIS, kind, run, body or b"", digest or b""))
+        (position, line_of(position, in_hex(prev) or GENESIS, kind, run, body or b"", in_hex(digest)))
         for position, prev, kind, run, body, digest in rows
     ]
 
