@@ -21,7 +21,10 @@ def own(tmp_path, monkeypatch):
 
 
 def run(line, status=0, **options):
-    result = CliRunner().invoke(command, line, catch_exceptions=False, **options)
+    # The runner restores this variable, which --profile sets.
+    result = CliRunner(env={"AUTOMORPH_PROFILE": None}).invoke(
+        command, line, catch_exceptions=False, **options
+    )
     assert result.exit_code == status, result.output
     return result.stdout
 
