@@ -44,6 +44,7 @@ SECTIONS = {
         "halt": "Stop all guarded work.",
         "resume": "Lift the halt.",
         "journal": "Show, export and verify the record.",
+        "prune": "Move ended jobs and old journal entries to archives.",
         "dashboard": "Watch and control all of this in a browser.",
     },
     ("Language models", "models"): {
