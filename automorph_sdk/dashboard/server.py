@@ -1,24 +1,36 @@
 """Serves the page and its API, behind the checks that every request passes."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager
 from importlib.resources import files
+from importlib.resources.abc import Traversable
 from pathlib import Path
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from automorph_sdk.dashboard.access import Access
-from automorph_sdk.dashboard.api import SESSION_PATH, Api, reply
-from automorph_sdk.dashboard.views import Views, described
+from automorph_sdk.dashboard.routes.controls import ControlRoutes
+from automorph_sdk.dashboard.routes.jobs import JobRoutes
+from automorph_sdk.dashboard.routes.journal import JournalRoutes
+from automorph_sdk.dashboard.routes.session import SESSION_PATH, SessionRoutes
+from automorph_sdk.dashboard.verdict import Verdict
+from automorph_sdk.dashboard.views.parts import Views
+from automorph_sdk.dashboard.wire import described, reply
 from automorph_sdk.errors import AutomorphError, StoreError
 from automorph_sdk.guard import Guard
 from automorph_sdk.guard.notifications.notifier import Notifier
 from automorph_sdk.serving.loopback import listen, origin_of, refuse_strangers, server_log, serving
 
 _LARGEST_BODY = 2**16
-_STATUSES = {"not_found": 404, "no_job": 404, "not_pending": 409}
+_STATUSES = {
+    "not_found": 404,
+    "no_job": 404,
+    "not_pending": 409,
+    "stale_decision": 409,
+    "result_changed": 409,
+}
 # The system's table of types may be wrong, and with `nosniff` a browser would then refuse the scripts.
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 _HEADERS = {
@@ -44,31 +56,49 @@ async def serve_dashboard(
     port: int = 0,
     name: str = "",
     policy_path: Path | None = None,
-    notifier: Notifier | None = None,
+    wallet_directory: Path | None = None,
+    notifier: Notifier | Sequence[Notifier] | None = None,
     on_new_link: Callable[[str], object] | None = None,
 ) -> AsyncIterator[Access]:
     """Serve the guard's store for the length of the block. Port 0 is any free one.
 
-    Where the guard has no policy in force, budgets are read from `policy_path`. The page shows `name` and
-    any trouble that `notifier` has. `on_new_link` is given the link that replaces a used one.
+    Where the guard has no policy in force, budgets are read from `policy_path`. The page shows `name`,
+    the wallet of the profile whose folder is `wallet_directory`, and any trouble that `notifier` has.
+    `on_new_link` is given the link that replaces a used one.
     """
-    views = await guard.store.call(Views, guard, policy_path)
+    notifiers = [notifier] if isinstance(notifier, Notifier) else notifier or ()
+    views = await guard.store.call(Views, guard, name, policy_path, wallet_directory, notifiers)
+    verdict = Verdict(guard.journal)
     with listen(port, "dashboard") as listener:
         access = Access(f"{origin_of(listener)}/", on_new_link)
-        api = Api(guard, views, access, name, notifier)
-        runner = web.AppRunner(
-            _application(api, access), access_log=None, logger=server_log, shutdown_timeout=0.1
+        session = SessionRoutes(access, guard.journal, views.parts | {"verdict": lambda: verdict.latest})
+        groups = (
+            session,
+            ControlRoutes(guard, views),
+            JobRoutes(views),
+            JournalRoutes(guard.journal, verdict),
         )
+        application = _application([route for group in groups for route in group.routes()], access, session)
+        runner = web.AppRunner(application, access_log=None, logger=server_log, shutdown_timeout=0.1)
         async with serving(runner, listener):
-            checking = asyncio.create_task(api.verdict.keep_checking())
+            checking = asyncio.create_task(verdict.keep_checking())
             try:
                 yield access
             finally:
                 checking.cancel()
+                await session.close()
 
 
-def _application(api: Api, access: Access) -> web.Application:
-    assets = {file.name: file.read_bytes() for file in (files(__package__) / "static").iterdir()}
+def _assets(folder: Traversable, prefix: str = "") -> Iterator[tuple[str, bytes]]:
+    for file in folder.iterdir():
+        if file.is_dir():
+            yield from _assets(file, f"{prefix}{file.name}/")
+        else:
+            yield prefix + file.name, file.read_bytes()
+
+
+def _application(routes: list[web.RouteDef], access: Access, session: SessionRoutes) -> web.Application:
+    assets = dict(_assets(files(__package__) / "static"))
 
     async def asset(request: web.Request) -> web.Response:
         if (name := request.match_info["name"] or "index.html") not in assets:
@@ -82,10 +112,13 @@ def _application(api: Api, access: Access) -> web.Application:
             # The page's own files hold no data, and a browser must load them before it has the token.
             if request.match_info.handler is not asset and request.path != SESSION_PATH:
                 access.require_token(request)
-            return await handler(request)
+            response = await handler(request)
         except AutomorphError as error:
             otherwise = 503 if isinstance(error, StoreError) else 400
             return reply(described(error), error.status or _STATUSES.get(error.code, otherwise))
+        if request.method == "POST":
+            session.refresh()
+        return response
 
     async def add_headers(_: web.Request, response: web.StreamResponse) -> None:
         response.headers.update(_HEADERS)
@@ -93,6 +126,6 @@ def _application(api: Api, access: Access) -> web.Application:
             response.headers["WWW-Authenticate"] = 'Bearer realm="automorph"'
 
     application = web.Application(middlewares=[checked], client_max_size=_LARGEST_BODY)
-    application.add_routes([*api.routes(), web.get("/{name:[a-z.]*}", asset)])
+    application.add_routes([*routes, web.get("/{name:[a-z./]*}", asset)])
     application.on_response_prepare.append(add_headers)
     return application

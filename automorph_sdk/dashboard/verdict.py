@@ -5,8 +5,10 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from automorph_sdk.errors import StoreError
-from automorph_sdk.journal import Journal
+from automorph_sdk.errors import InvalidArgumentsError, StoreError
+from automorph_sdk.journal import Journal, Verification, verify_runproof
+from automorph_sdk.journal.entries import Damaged
+from automorph_sdk.journal.verify import failed
 
 _PAUSE_SECONDS = 0.5
 #: Only a check from the first entry finds a later change to an old one.
@@ -18,13 +20,15 @@ class Verdict:
         self._journal = journal
         self._lock = asyncio.Lock()
         self._checked_in_full = 0.0
+        #: A run can fail in a whole chain, when the index of its entries was changed.
+        self._failed_runs: dict[str, Verification] = {}
         self.latest: dict[str, Any] = {"verdict": "checking"}
 
     async def check(self, *, in_full: bool) -> dict[str, Any]:
         async with self._lock:
             began = time.time()
             try:
-                result = await asyncio.to_thread(self._journal.verify, incremental=not in_full)
+                result = await asyncio.to_thread(self._verify, in_full)
             except StoreError as error:
                 self.latest = {"verdict": "unknown", "message": str(error)}
                 raise
@@ -32,6 +36,15 @@ class Verdict:
                 self._checked_in_full = began
             self.latest = result._asdict() | {"checked_in_full": self._checked_in_full}
             return self.latest
+
+    async def check_run(self, run: str) -> dict[str, Any]:
+        """A run is trusted only in a journal that is, and a journal only while each run checked is."""
+        if (whole := await self.check(in_full=True))["verdict"] != "trusted":
+            return whole
+        async with self._lock:
+            result = await asyncio.to_thread(self._verify_run, run)
+        await self.check(in_full=False)
+        return result._asdict()
 
     async def keep_checking(self) -> None:
         while True:
@@ -41,3 +54,21 @@ class Verdict:
             # After a failure each check starts from the first entry, which must not take a whole core.
             rest = 0 if self.latest["verdict"] == "trusted" else 10 * (time.monotonic() - began)
             await asyncio.sleep(_PAUSE_SECONDS + min(rest, _FULL_CHECK_SECONDS))
+
+    def _verify(self, in_full: bool) -> Verification:
+        result = self._journal.verify(incremental=not in_full)
+        if result and in_full:
+            doubted, self._failed_runs = self._failed_runs, {}
+            for run in doubted:
+                with suppress(InvalidArgumentsError):  # It has been archived since.
+                    self._verify_run(run)
+        return next(iter(self._failed_runs.values()), result) if result else result
+
+    def _verify_run(self, run: str) -> Verification:
+        try:
+            result = verify_runproof(self._journal.export_run(run), [self._journal.public_key])
+        except Damaged as damage:
+            result = failed(damage, 0)
+        if not result:
+            self._failed_runs[run] = result
+        return result

@@ -6,9 +6,8 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
 from automorph_sdk.client.profile import Profile
-from automorph_sdk.dashboard import serve_dashboard
-from automorph_sdk.guard import Guard
-from tests.dashboard.support import POLICY
+from automorph_sdk.jobs import JobStore
+from tests.dashboard.support import POLICY, dashboard_of
 
 
 @pytest.fixture
@@ -27,10 +26,14 @@ def guard(profile):
 
 
 @pytest.fixture
+def jobs(guard):
+    return JobStore(guard.store)
+
+
+@pytest.fixture
 async def dashboard(profile):
-    with Guard(store=profile.store) as own:
-        async with serve_dashboard(own, name=profile.name, policy_path=profile.policy_path) as dashboard:
-            yield dashboard
+    async with dashboard_of(profile) as dashboard:
+        yield dashboard
 
 
 @pytest.fixture
@@ -42,15 +45,12 @@ async def http(dashboard):
 
 @pytest.fixture
 async def receiver():
-    """Another server on loopback. It keeps each request, and answers with the next of `statuses`, or 204."""
-    receiver = SimpleNamespace(requests=[], statuses=[], page="")
+    """Another server on loopback. It keeps each request."""
+    receiver = SimpleNamespace(requests=[])
 
     async def handle(request):
-        receiver.requests.append((request.headers, await request.clone(client_max_size=2**24).read()))
-        if receiver.page:
-            return web.Response(text=receiver.page, content_type="text/html")
-        status = receiver.statuses.pop(0) if receiver.statuses else 204
-        return web.Response(status=status, headers={"Location": "/elsewhere"})
+        receiver.requests.append((request.headers, await request.read()))
+        return web.Response(status=204)
 
     async with RawTestServer(handle) as server:
         receiver.url = str(server.make_url("/hooks/private-path?team=7"))

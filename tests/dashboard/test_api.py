@@ -10,16 +10,17 @@ import pytest
 from hypothesis import given, strategies as st
 
 from automorph_sdk.dashboard import serve_dashboard
-from automorph_sdk.dashboard.views import to_json
+from automorph_sdk.dashboard.wire import to_json
 from automorph_sdk.errors import ApprovalDeniedError, HaltedError
 from automorph_sdk.guard import Budget, Guard, Policy
 from automorph_sdk.guard.delegation import Tokens
 from automorph_sdk.journal import verify_export, verify_runproof
-from tests.dashboard.support import POLICY, ask, tamper
+from tests.dashboard.support import POLICY, add_job, ask, change_job, tamper
 from tests.support.stores import store_url  # noqa: F401
 
-READS = "about halts approvals jobs jobs/abcd/result runs budgets verdict journal journal/1 export live"
-WRITES = "halt resume verify approvals/ab/approve approvals/ab/deny"
+READS = """about halts needs approvals approvals/history jobs jobs/abcd jobs/abcd/result jobs/abcd/files/0
+sellers runs budgets money wallet accounts/days accounts.csv verdict journal journal/1 export live"""
+WRITES = "halt resume verify approvals/ab/approve approvals/ab/deny jobs/abcd/decision"
 ROUTES = [("GET", path) for path in READS.split()] + [("POST", path) for path in WRITES.split()]
 
 
@@ -123,6 +124,31 @@ async def test_approve_once_and_deny(http, guard):
     await post(http, "approvals/abc/approve", 404)
 
 
+async def test_a_decision_is_taken_only_for_the_result_at_hand(http, jobs):
+    job = add_job(jobs, state="delivered", result="first")
+    read = await get(http, f"jobs/{job.id[:8]}/result")
+    assert read == {"result": "first", "digest": job.digest, "signed": False, "files": []}
+    changed = change_job(jobs, job, result="second")
+    await get(http, f"jobs/{job.id}/result", 409, digest=job.digest)
+    await get(http, f"jobs/{job.id}/files/0", 404)
+    decision = f"jobs/{job.id}/decision"
+    for stale in ({"kind": "release", "digest": job.digest}, {"kind": "release"}, {"kind": "not_paid"}):
+        assert (await post(http, decision, 409, **stale))["error"]["code"] == "stale_decision"
+    await post(http, decision, 400, kind="relaese", digest=changed.digest)
+    assert jobs.decision(job.id) is None
+    recorded = await post(http, decision, kind="release", digest=changed.digest)
+    assert (recorded["state"], recorded["decision"]["digest"]) == ("delivered", changed.digest)
+
+
+async def test_the_count_of_what_waits_is_true_past_a_page(http, jobs):
+    with jobs.store.transaction():
+        for _ in range(60):
+            add_job(jobs, state="unsure")
+            add_job(jobs, state="chosen", approval="ab")
+    needs = await get(http, "needs")
+    assert (needs["waiting"], [job["needs"] for job in needs["jobs"]]) == (60, ["payment"] * 50)
+
+
 async def test_list_halt_verify_and_export_a_run(http, guard):
     run = "nightly/../ünï {1}?"
     with guard.run(run):
@@ -154,7 +180,7 @@ async def test_a_changed_entry_fails_the_verdict_and_the_export_but_not_the_halt
     verdict = await post(http, "verify")
     assert (verdict["verdict"], verdict["position"]) == ("failed", 1)
     await get(http, "export", 503)
-    tamper(guard, '"kind"', "")
+    tamper(guard, '"amount"', "")
     async with http.ws_connect("/api/live") as socket:
         assert (await next_part(socket, "entries"))["error"]["code"] == "malformed"
         await post(http, "halt")
@@ -177,9 +203,10 @@ async def test_the_page_does_not_wait_for_the_verdict(guard, monkeypatch):
     guard.journal.append("note", {})
     async with serve_dashboard(guard) as dashboard, aiohttp.ClientSession(dashboard.url) as http:
         socket = await http.ws_connect("/api/live", headers={"Authorization": f"Bearer {dashboard.token}"})
-        assert await next_part(socket, "verdict") == {"verdict": "checking"}
-        assert len(await next_part(socket, "entries")) == 1
-        await next_part(socket, "budgets")
+        parts = {}
+        while not parts.keys() >= {"verdict", "entries", "budgets", "money", "jobs"}:
+            parts |= await socket.receive_json(timeout=60)
+        assert (parts["verdict"], len(parts["entries"])) == ({"verdict": "checking"}, 1)
         finish.set()
         assert (await next_part(socket, "verdict"))["verdict"] == "trusted"
 

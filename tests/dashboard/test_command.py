@@ -7,13 +7,15 @@ from subprocess import PIPE
 
 import aiohttp
 
+from automorph_sdk.guard import Guard, Policy
 from automorph_sdk.pubsub import verify_notification
 from tests.dashboard.support import SECRET, ask
 from tests.support.cli import AUTOMORPH, automorph
 from tests.support.waiting import until
 
 
-async def test_it_serves_notifies_and_stops_though_the_policy_is_broken(guard, profile, receiver):
+async def test_it_serves_notifies_and_stops_though_the_policy_is_broken(profile, receiver):
+    guard = Guard(Policy(review=["pay"]), profile.store)
     profile.policy_path.write_text("[[budget")
     words = ("dashboard", "--json", "--notify", receiver.url)
     environment = os.environ | {"AUTOMORPH_NOTIFY_SECRET": SECRET}
@@ -35,6 +37,7 @@ async def test_it_serves_notifies_and_stops_though_the_policy_is_broken(guard, p
         finally:
             process.send_signal(signal.SIGINT)
             errors = (await process.communicate())[1].decode()
+    guard.close()
     assert process.returncode == 0
     [line] = errors.splitlines()
     assert f"For another, open {started['url']}#code=" in line

@@ -8,9 +8,6 @@ from automorph_sdk.cli.options import json_option, profile_option
 from automorph_sdk.cli.output import note, print_json
 from automorph_sdk.cli.signals import on_stop_signal
 from automorph_sdk.client.profile import Profile
-from automorph_sdk.errors import InvalidArgumentsError
-
-_SECRET_VARIABLE = "AUTOMORPH_NOTIFY_SECRET"
 
 
 @click.command("dashboard")
@@ -19,30 +16,23 @@ _SECRET_VARIABLE = "AUTOMORPH_NOTIFY_SECRET"
     "--notify",
     metavar="URL",
     envvar="AUTOMORPH_NOTIFY_URL",
-    help=f"POST alerts and approval requests, signed with {_SECRET_VARIABLE}. [env: AUTOMORPH_NOTIFY_URL]",
+    help="Send approval requests and alerts to this webhook or Apprise URL. [env: AUTOMORPH_NOTIFY_URL]",
 )
 @json_option
 @profile_option
 def command(port: int, notify: str | None, as_json: bool, profile: Profile) -> None:
-    """Watch jobs, budgets and the journal in a browser, answer approvals, and halt.
+    """See what needs you, where the money is and what happened, in a browser.
 
     Prints a link that works once. With --json it prints the API's token too.
     """
     import asyncio
-    from contextlib import nullcontext
+    from contextlib import ExitStack
 
     from automorph_sdk.dashboard import serve_dashboard
     from automorph_sdk.guard import Guard
-    from automorph_sdk.pubsub import Notifier
+    from automorph_sdk.guard.notifications.notifier import SECRET_VARIABLE, Notifier
 
-    secret = os.environ.get(_SECRET_VARIABLE, "")
-    if notify and not secret:
-        raise InvalidArgumentsError(
-            f"--notify needs a secret in {_SECRET_VARIABLE}",
-            hint="`openssl rand -hex 32` makes one. Give the same to the receiver.",
-        )
-
-    async def serve(guard: Guard, notifier: Notifier | None) -> None:
+    async def serve(guard: Guard, notifiers: list[Notifier]) -> None:
         stop = asyncio.Event()
         on_stop_signal(stop.set)
         async with serve_dashboard(
@@ -50,7 +40,8 @@ def command(port: int, notify: str | None, as_json: bool, profile: Profile) -> N
             port=port,
             name=profile.name,
             policy_path=profile.policy_path,
-            notifier=notifier,
+            wallet_directory=profile.directory,
+            notifier=notifiers,
             on_new_link=lambda link: note(f"A browser has signed in. For another, open {link}"),
         ) as dashboard:
             if as_json:
@@ -61,8 +52,6 @@ def command(port: int, notify: str | None, as_json: bool, profile: Profile) -> N
             await stop.wait()
 
     # The guard is given no policy, so that a broken one cannot keep a person from the halt.
-    with (
-        Guard(store=profile.store) as guard,
-        Notifier(guard, notify, secret) if notify else nullcontext() as notifier,
-    ):
-        asyncio.run(serve(guard, notifier))
+    with Guard(store=profile.store, notify="") as guard, ExitStack() as stack:
+        secret, urls = os.environ.get(SECRET_VARIABLE), (notify or "").split()
+        asyncio.run(serve(guard, [stack.enter_context(Notifier(guard, url, secret)) for url in urls]))

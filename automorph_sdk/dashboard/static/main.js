@@ -1,78 +1,57 @@
-// Connects, hands each message to its panel, and runs the bar at the top.
+// Connects, and shows the page that the address names.
 
-import { follow, post, signIn } from "./api.js";
-import { showApprovals } from "./approvals.js";
-import { showBudgets } from "./budgets.js";
-import { button, el, fill, find, onPress, set, showList } from "./dom.js";
-import { ago, sentence } from "./format.js";
-import { showJobs } from "./jobs.js";
-import { addEntries, showVerdict } from "./journal.js";
-import { showRuns } from "./runs.js";
+import { signIn } from "./lib/api.js";
+import { el, fill, find, link, set } from "./lib/dom.js";
+import { connect, latest, subscribe } from "./lib/live.js";
+import { approvalsPage } from "./pages/approvals.js";
+import { jobPage } from "./pages/job.js";
+import { jobsPage } from "./pages/jobs.js";
+import { journalPage } from "./pages/journal.js";
+import { moneyPage } from "./pages/money.js";
+import { overviewPage } from "./pages/overview.js";
+import { runsPage } from "./pages/runs.js";
+import { sellersPage } from "./pages/sellers.js";
+import { startFrame } from "./panels/frame.js";
 
-const STATUSES = { live: "Live", lost: "Disconnected", "signed-out": "Signed out" };
-const PARTS = {
-  about: showAbout,
-  halts: showHalts,
-  approvals: showApprovals,
-  jobs: showJobs,
-  runs: showRuns,
-  budgets: showBudgets,
-  entries: addEntries,
-  verdict: showVerdict,
-};
+const PAGES = new Map([
+  ["", overviewPage],
+  ["money", moneyPage],
+  ["jobs", (route) => (route.id ? jobPage(route) : jobsPage(route))],
+  ["sellers", sellersPage],
+  ["approvals", approvalsPage],
+  ["runs", runsPage],
+  ["journal", journalPage],
+]);
+const noPage = () => el("p.empty", "There is no such page. ", link("a", "#/", "Go to the overview"));
 
-function showMessage(message) {
-  for (const [part, value] of Object.entries(message)) {
-    const failure = find(`section#${part === "entries" ? "journal" : part} > .failure:last-child`);
-    if (failure)
-      fill(failure, value.error && `This cannot be read: ${value.error.message}`).hidden = !value.error;
-    if (!value.error) PARTS[part](value);
-  }
+/** Aborts when the page on show is left. */
+let leaving = null;
+
+function showPage() {
+  leaving?.abort();
+  leaving = new AbortController();
+  const [, name = "", id, search] = location.hash.match(/^#\/([^/?]*)(?:\/([^?]*))?(?:\?(.*))?$/) ?? [];
+  const route = {
+    address: id ? `#/${name}/${id}` : `#/${name}`,
+    id,
+    query: Object.fromEntries(new URLSearchParams(search)),
+    signal: leaving.signal,
+  };
+  for (const tab of find("#tabs").children) set(tab, { "aria-current": tab.hash === `#/${name}` && "page" });
+  fill(find("main"), (PAGES.get(name) ?? noPage)(route));
+  scrollTo(0, 0);
 }
 
-function showStatus(status) {
-  if (document.body.dataset.status === status) return;
-  document.body.dataset.status = status;
-  fill(find("#connection"), STATUSES[status]);
-  find("#lost").hidden = status !== "lost";
-  find("#signed-out").hidden = status !== "signed-out";
-  if (status !== "lost")
-    for (const part of ["main", "#halt", "#halts"]) find(part).hidden = status !== "live";
-}
+addEventListener("hashchange", async () => {
+  // A new link that is pasted into this tab changes only the fragment, and loads nothing.
+  if (await signIn()) connect();
+  if (latest.about) showPage();
+});
+// Another tab may have signed in, and a machine may have slept.
+addEventListener("storage", () => connect());
+document.addEventListener("visibilitychange", () => document.hidden || connect());
 
-function showAbout({ name, problem }) {
-  fill(find("#name"), name);
-  const banner = find("#problem");
-  if (banner.problem !== problem) fill(banner, problem && el("p", sentence(problem))).hidden = !problem;
-  banner.problem = problem;
-}
-
-// Resume is elsewhere than Halt, so that pressing again cannot undo the halt.
-function showHalts(halts) {
-  const isHalted = halts.some((halt) => halt.run === null);
-  set(fill(find("#halt"), isHalted ? "Halted" : "Halt everything"), { "aria-disabled": isHalted });
-  showList(
-    find("#halts"),
-    halts,
-    (halt) => halt.run,
-    ({ run, reason, at }) =>
-      el(
-        "div.banner.bad",
-        el(
-          "p",
-          el("strong", run === null ? "Everything is halted." : ["The run ", el("code", run), " is halted."]),
-          reason && [" ", "Reason: ", el("bdi", reason), "."],
-          " Switched on ",
-          ago(at),
-          ". Reads and refunds go on.",
-        ),
-        button("button", "Resume", async () => showHalts(await post("resume", { run }))),
-      ),
-  );
-}
-
-onPress(find("#halt"), async () => showHalts(await post("halt")));
-// A new link that is pasted into this tab changes only the fragment, and loads nothing.
-addEventListener("hashchange", signIn);
+startFrame();
+subscribe("about", () => leaving ?? showPage());
 await signIn();
-follow(showMessage, showStatus);
+connect();

@@ -1,40 +1,53 @@
 // Each budget: what is left, a chart of the day's spending, and a meter for each limit.
 
-import { badge, el, set, showPanel } from "./dom.js";
-import { amount, duration, sentence } from "./format.js";
+import { badge, el, quoted, set, svg } from "../lib/dom.js";
+import { amount, duration, sentence } from "../lib/format.js";
+import { panel } from "../lib/list.js";
+import { command, subscribe } from "../lib/live.js";
 
 // The chart shows the shortest of these spans that holds all of the last day's spending.
 const SPANS = [5, 10, 30, 60, 180, 360, 720, 1440].map((minutes) => 60 * minutes);
 const [WIDTH, HEIGHT] = [400, 100];
 const NEARLY_SPENT = 0.8;
 
-export function showBudgets(budgets) {
+export function budgetsPanel({ signal }) {
+  const list = panel("budgets", "Budgets", {
+    empty: ["No budget is set, and nothing is spent. Set one with ", command("policy init")],
+    keyOf: ({ place }) => place,
+    render: card,
+  });
+  list.summarise("including money on hold");
   // A unit that is closed and unused needs only a line, at the end.
-  const ordered = [...budgets].sort((a, b) => isClosed(a) - isClosed(b));
-  showPanel("budgets", ordered, ({ holder, unit }) => JSON.stringify([holder, unit]), card);
+  const show = (budgets) =>
+    list.show(
+      budgets.map((budget, place) => ({ ...budget, place })).sort((a, b) => isClosed(a) - isClosed(b)),
+    );
+  subscribe("budgets", show, { fail: list.fail, signal });
+  return list;
 }
 
-const isClosed = (budget) => !budget.spent_total && [budget.per_day, budget.total].includes(0);
+const isClosed = (budget) => !budget.spent_total && budget.left === 0;
 
 function card(budget) {
-  const { unit, holder, left, per_call: perCall, per_day: perDay } = budget;
-  const title = el("h3", sentence(unit), holder && el("span.muted", ` · token ${holder}`));
+  const { unit, holder, actions, left } = budget;
+  const scope = [actions.length > 0 && ` · ${actions.join(", ")}`, holder && [" · token ", quoted(holder)]];
+  const title = el("h4", sentence(unit), el("span.muted", scope));
+  const caps = Object.entries({ call: budget.per_call, run: budget.per_run })
+    .filter(([, limit]) => limit !== null)
+    .map(([each, limit]) => `up to ${amount(limit, unit)} a ${each}`);
   if (isClosed(budget))
-    return el("article.budget.closed", el("header", title, el("span.muted", "Nothing may be spent")));
-  const [figure, meaning] = left === null ? [budget.spent_total, " spent, with no limit"] : [left, " left"];
+    return el("article.card.budget.closed", el("header", title, el("span.muted", "Nothing may be spent")));
+  const [figure, meaning] = left === null ? [budget.spent_total, " spent"] : [left, " left"];
   return el(
-    "article.budget",
-    el(
-      "header",
-      title,
-      left === 0
-        ? badge("Used up", "bad")
-        : perCall !== null && el("span.muted", `up to ${amount(perCall, unit)} a call`),
-    ),
+    "article.card.budget",
+    el("header", title, left === 0 && badge("Used up", "bad")),
     el("p.figure", el("strong", amount(figure, unit)), el("span.muted", meaning)),
     budget.history.length > 0 && chart(budget),
-    meter("Last 24 hours", budget.spent_day, perDay, unit),
+    budget.per_hour !== null && meter("Last hour", budget.spent_hour, budget.per_hour, unit),
+    meter("Last 24 hours", budget.spent_day, budget.per_day, unit),
+    budget.per_month !== null && meter("Last 30 days", budget.spent_month, budget.per_month, unit),
     meter("In total", budget.spent_total, budget.total, unit),
+    caps.length > 0 && el("small", sentence(caps.join(", and "))),
   );
 }
 
@@ -58,8 +71,7 @@ function meter(label, spent, limit, unit) {
 function chart({ history, unit, left, spent_day: spentDay }) {
   const now = Date.now() / 1000;
   const span = SPANS.find((seconds) => now - history[0][0] < seconds) ?? SPANS.at(-1);
-  const ceiling = left === null ? null : BigInt(spentDay) + BigInt(left);
-  const top = Number(ceiling ?? spentDay) || 1;
+  const top = Number(spentDay) + Number(left) || 1;
   let sum = 0;
   const steps = history.map(([at, spent]) => {
     sum += Number(spent);
@@ -79,10 +91,8 @@ function chart({ history, unit, left, spent_day: spentDay }) {
   if (left) picture.append(svg("path", { class: "limit", d: `M0 0 H${WIDTH}` }));
   return el(
     "figure",
-    el("p", left ? `Limit at ${amount(ceiling, unit)}` : amount(spentDay, unit)),
+    el("p", left ? "Limit" : amount(spentDay, unit)),
     picture,
     el("p", el("span", `${duration(span)} ago`), el("span", "now")),
   );
 }
-
-const svg = (tag, attributes) => set(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes);

@@ -1,21 +1,20 @@
 // Building the page. A string only ever becomes a text node, so other agents' text stays text.
 
-// Characters that show nothing or reorder the text around them, but for line ends and the glue in emoji.
-const HARMLESS = /\r?\n|\t|(?<=\p{Extended_Pictographic})\ufe0f|\u200d(?=\p{Extended_Pictographic})/u;
-const SUSPECT = /[\p{C}\p{Zl}\p{Zp}\p{Default_Ignorable_Code_Point}]/u;
-const INVISIBLE = new RegExp(`((?!${HARMLESS.source})${SUSPECT.source})`, "u");
-// Past this many, they are spelt out in plain text: an element each would stall the page.
-const MOST_MARKS = 200;
-// More columns of nested names would squeeze the values out of sight.
+import { shorten, visible } from "./text.js";
+
+// More columns of nested names would squeeze the values out of sight, and more rows would stall the page.
 const MOST_COLUMNS = 3;
+const MOST_ROWS = 100;
 const TOAST_MS = 6000;
 
 export const find = (selector, root = document) => root.querySelector(selector);
 
-/** Make an element. `spec` is "tag.class.class"; children that are null, undefined, false or "" are left out. */
+/** Make an element. `spec` is "tag#id.class"; children that are null, undefined, false or "" are left out. */
 export function el(spec, ...children) {
-  const [tag, ...classes] = spec.split(".");
+  const [name, ...classes] = spec.split(".");
+  const [tag, id] = name.split("#");
   const node = document.createElement(tag);
+  if (id) node.id = id;
   node.classList.add(...classes.filter(Boolean));
   return fill(node, ...children);
 }
@@ -30,22 +29,35 @@ export function fill(node, ...children) {
   return node;
 }
 
-function visible(text) {
-  const spell = (character) => `U+${character.codePointAt(0).toString(16).toUpperCase().padStart(4, "0")}`;
-  const parts = text.split(INVISIBLE);
-  if (parts.length > 2 * MOST_MARKS)
-    return [parts.map((part, i) => (i % 2 ? `[${spell(part)}]` : part)).join("")];
-  return parts.map((part, i) => (i % 2 ? el("mark", spell(part)) : part));
-}
-
 export function set(node, attributes) {
   for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
   return node;
 }
 
+export const svg = (tag, attributes) =>
+  set(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes);
+
+/** Another's words inside a sentence of ours. They keep their own direction, and cannot reorder ours. */
+export const quoted = (text) => el("bdi", shorten(text));
+
+/** Another's words on one line, cut at the end that they are read towards. */
+export const line = (text) => el("bdi.clipped", shorten(text));
+
+export const block = (text) => el("span.text", text);
+
+export const code = (text) => text && el("code", text);
+
 export const badge = (text, tone = "") => el(`span.badge.${tone}`, text);
 
-export const button = (spec, label, action) => onPress(el(spec, label), action);
+export const link = (spec, href, ...children) => set(el(spec, ...children), { href });
+
+export const joined = (parts, separator = " · ") =>
+  parts.filter(Boolean).map((part, index) => [index > 0 && separator, part]);
+
+export const input = (label, attributes = {}) =>
+  set(el("input"), { placeholder: label, "aria-label": label, dir: "auto", maxlength: 1000, ...attributes });
+
+export const button = (spec, label, action) => onPress(set(el(spec, label), { type: "button" }), action);
 
 /** Run `action` on each press, one at a time, and show its failure. */
 export function onPress(node, action) {
@@ -80,33 +92,6 @@ export function disclosure(spec, summary, body) {
   return node;
 }
 
-/** Make `container` show `items`. A row is rebuilt only when its item has changed, and stays open and focused. */
-export function showList(container, items, keyOf, render) {
-  const focusable = (row) => [...row.querySelectorAll("summary, button")];
-  const keys = new Set(items.map(keyOf));
-  const rows = new Map([...container.children].map((row) => [row.key, row]));
-  for (const [key, row] of rows) if (!keys.has(key)) row.remove();
-  items.forEach((item, index) => {
-    const [key, version] = [keyOf(item), JSON.stringify(item)];
-    const old = rows.get(key);
-    const focus = old ? focusable(old).indexOf(document.activeElement) : -1;
-    const row = old?.version === version ? old : Object.assign(render(item), { key, version });
-    if (old && row !== old) {
-      row.open = old.open;
-      row.build?.();
-      old.replaceWith(row);
-    }
-    if (container.children[index] !== row) container.insertBefore(row, container.children[index] ?? null);
-    focusable(row)[focus]?.focus({ preventScroll: true });
-  });
-}
-
-/** Show a panel's rows, or its words for having none. */
-export function showPanel(id, items, keyOf, render) {
-  showList(find(`#${id} .content`), items, keyOf, render);
-  find(`#${id} > .empty`).classList.toggle("shown", items.length === 0);
-}
-
 /** A list of names and values. Pairs without a value are left out. */
 export function facts(pairs) {
   return el(
@@ -117,10 +102,11 @@ export function facts(pairs) {
 
 /** Any JSON value, in full. */
 export function tree(value, depth = 0) {
-  if (typeof value === "string" && value.trim()) return el("span.text", value);
+  if (typeof value === "string" && value.trim()) return block(value);
   const pairs = value && typeof value === "object" ? Object.entries(value) : [];
   if (!pairs.length) return el("span.literal", JSON.stringify(value));
   if (depth === MOST_COLUMNS) return el("code.text", JSON.stringify(value));
+  if (pairs.length > MOST_ROWS) return el("code.text", JSON.stringify(value, null, 1));
   const label = (name) => (Array.isArray(value) ? `[${name}]` : name);
   const list = facts(pairs.map(([name, item]) => [label(name), tree(item, depth + 1)]));
   list.className = "tree";

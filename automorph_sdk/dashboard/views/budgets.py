@@ -33,9 +33,11 @@ def _policy(path: Path, _modified: int) -> Policy:
 def _lines(guard: Guard, scope: str, limits: Iterable[Budget], holder: str | None) -> list[dict[str, Any]]:
     lines = []
     for status in guard.budgets.status(scope, limits):
-        steps = (
-            guard.budgets.history(status.unit, buckets=_STEPS_A_DAY, scope=scope) if status.spent_day else []
-        )
+        steps = []
+        if status.spent_day:
+            steps = guard.budgets.history(
+                status.unit, buckets=_STEPS_A_DAY, scope=scope, actions=status.actions
+            )
         history = [(round(start), amount) for start, amount in steps if amount]
         lines.append(status._asdict() | {"holder": holder, "history": history})
     return lines

@@ -10,7 +10,7 @@ const UNITS = new Map([
   ["stellar", ["stroops"]],
   ["pi", ["pi units"]],
 ]);
-const SMALLEST_IN_COINS = 10n ** 9n;
+const SMALLEST_IN_COINS = 1e9;
 const SPANS = [
   [86400, "d"],
   [3600, "h"],
@@ -19,20 +19,30 @@ const SPANS = [
 ];
 const CLOCK = new Intl.DateTimeFormat(undefined, { timeStyle: "medium" });
 const DATE = new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric" });
+const UTC_DATE = new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric", timeZone: "UTC" });
+const MINUTE = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short" });
 const FULL = new Intl.DateTimeFormat(undefined, { dateStyle: "full", timeStyle: "long" });
 
 /** The page is in English, where "1.000" must not be able to mean a thousand. */
-export const count = (number) => BigInt(number).toLocaleString("en");
+export const count = (number) =>
+  String(number).replace(/^\d+/, (whole) => BigInt(whole).toLocaleString("en"));
 
-export const plural = (number, one, many) => `${count(number)} ${number === 1 ? one : many}`;
+export const plural = (number, one, many = `${one}s`) => `${count(number)} ${number === 1 ? one : many}`;
 
 export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+
+export const spaced = (name) => name.replaceAll("_", " ");
+
+export const sum = (amounts) => amounts.reduce((total, each) => total + BigInt(each), 0n);
+
+export const isAmount = (value) => ["number", "string"].includes(typeof value) && /^\d+(\.\d+)?$/.test(value);
 
 /** Never rounded. A large amount comes from the server as text. */
 export function amount(value, unit) {
   if (value === null) return "an unknown amount";
   const [name, coin, places] = UNITS.get(unit) ?? [unit];
-  if (!coin || BigInt(value) < SMALLEST_IN_COINS) return `${count(value)} ${name}`;
+  if (value < 0) return `−${amount(String(value).slice(1), unit)}`;
+  if (!coin || value < SMALLEST_IN_COINS) return `${count(value)} ${name}`;
   const digits = String(value).padStart(places + 1, "0");
   const fraction = digits.slice(-places).replace(/0+$/, "");
   return `${count(digits.slice(0, -places))}${fraction && `.${fraction}`} ${coin}`;
@@ -57,7 +67,12 @@ export function clock(time) {
   return timeElement(time, (date) => (isToday(date) ? "" : `${DATE.format(date)}, `) + CLOCK.format(date));
 }
 
+export const day = (time) => UTC_DATE.format(toDate(time));
+
+export const minute = (time) => timeElement(time, MINUTE.format);
+
 const RELATIVE = {
+  soon: (seconds) => (seconds > 0 ? `in about ${duration(Math.max(seconds, 60))}` : "probably now"),
   ago: (seconds) => (seconds > -60 ? "just now" : `${duration(-seconds)} ago`),
   left: (seconds) => (seconds > 0 ? `${duration(seconds)} left` : "expired"),
 };
@@ -69,6 +84,7 @@ const ticking = (kind) => (time) =>
   );
 
 export const ago = ticking("ago");
+export const soon = ticking("soon");
 export const timeLeft = ticking("left");
 
 setInterval(() => {

@@ -1,0 +1,11 @@
+// Every request for approval, newest first, with its answer.
+
+import { panel } from "../lib/list.js";
+import { olderBy, searchable } from "../lib/search.js";
+import { approvalRow } from "../panels/approvals.js";
+
+export function approvalsPage(route) {
+  const empty = "No call has needed approval. Those that the policy sends for review are kept here.";
+  const list = panel("answered", "Approvals", { empty, render: approvalRow });
+  return searchable(list, { route, path: "approvals/history", cursor: olderBy("requested") });
+}

@@ -1,0 +1,144 @@
+// Calls that wait for a person, each with everything that would be approved, and those that were answered.
+
+import { post } from "../lib/api.js";
+import {
+  badge,
+  block,
+  button,
+  code,
+  disclosure,
+  el,
+  facts,
+  input,
+  joined,
+  link,
+  quoted,
+  set,
+  toast,
+  tree,
+} from "../lib/dom.js";
+import { ago, amount, clock, isAmount, sentence, timeLeft } from "../lib/format.js";
+import { addressOf, playTag, resumeCommand, seller } from "./jobs.js";
+import { entriesOf } from "./runs.js";
+
+const HIGH_RISK = 70;
+const NOT_AWAITED =
+  "No program is waiting on this. Once approved, the call goes through only when it is made again.";
+const STAGES = {
+  payment: "Pay",
+  request: "Commit up to",
+  funding: "Report an escrow of",
+  release: "Release",
+  refund: "Take back",
+};
+const COSTS = { amount: "into escrow", fee: "to the marketplace", miner_fee: "to the miners" };
+const STATUSES = {
+  pending: ["Waiting", "warn"],
+  approved: ["Approved, not yet used", "busy"],
+  used: ["Approved", "good"],
+  denied: ["Denied", "bad"],
+};
+
+function title({ action, spend, job }) {
+  if (!spend) return ["Allow ", el("strong", quoted(action))];
+  if (job && action === "hire") return ["Hire for up to ", el("strong", amount(spend.amount, spend.unit))];
+  const goesToSeller = job?.provider && ["payment", "release"].includes(spend.stage);
+  const money = el("strong", amount(spend.amount, spend.unit));
+  return [`${STAGES[spend.stage]} `, money, goesToSeller && [" to ", seller(job)]];
+}
+
+/** What a job's payment is made of, or what may come on top of a hire. */
+function cost({ action, arguments: given, spend, fees, job }) {
+  if (spend && fees)
+    return `Up to ${amount(spend.amount, spend.unit)}, and ${amount(fees, spend.unit)} in fees`;
+  if (!job || action !== "pay" || !spend) return null;
+  const parts = Object.entries(COSTS).filter(([name]) => isAmount(given[name]));
+  return parts.map(([name, purpose]) => `${amount(given[name], spend.unit)} ${purpose}`).join(", ");
+}
+
+function particulars(approval) {
+  const { action, risk, run, job } = approval;
+  // The gateway says in `about` what the call means, where its arguments are bare ids.
+  const { about, ...details } = approval.details;
+  const given = set(el("div", tree(approval.arguments)), { role: "group", "aria-label": "Arguments" });
+  const call = el("div.inset", el("code.action", action), given);
+  return [
+    !job && call,
+    facts([
+      ["For", job && link("a.scrolls.task", addressOf(job), block(job.task))],
+      [
+        "Seller",
+        job &&
+          action === "hire" &&
+          (approval.arguments.provider ? code(approval.arguments.provider) : "The winning bidder"),
+      ],
+      ["Cost", cost(approval)],
+      ["About", about && tree(about)],
+      ["Why ask", joined(approval.reasons.map(block), "")],
+      [
+        "Risk",
+        [badge(`${risk} of 100`, risk >= HIGH_RISK ? "bad" : ""), " ", approval.risk_reasons.join("; ")],
+      ],
+      ["Asked by", Object.keys(details).length > 0 && tree(details)],
+      ["Run", run && !job && link("a", entriesOf(run), code(run))],
+    ]),
+    job && el("details.call", el("summary", "The exact call"), call),
+  ];
+}
+
+export function idleWarning(job) {
+  const advice =
+    job.role === "seller" ? "Start the seller again." : ["To go on, run ", resumeCommand(job), "."];
+  return el("p.notice.warn", el("strong", "Nothing is working on this job. "), advice);
+}
+
+export function approvalCard(approval, keep) {
+  const { id, action, spend, job } = approval;
+  const note = keep("note", () => input("Note (optional)", { "aria-label": "Note" }));
+  const answer = (verb, done) => async () => {
+    await post(`approvals/${id}/${verb}`, { note: note.value });
+    const money = spend && `, ${amount(spend.amount, spend.unit)}`;
+    toast([`${done} `, quoted(action), money, job?.idle && ". Nothing is working on the job yet."]);
+  };
+  const card = el(
+    "article.card.approval",
+    el(
+      "header",
+      el("h3", title(approval), " ", job && playTag(job)),
+      el("span.muted", timeLeft(approval.expires)),
+    ),
+    keep(`particulars ${job?.id}`, () => el("div.stack", particulars(approval))),
+    job ? job.idle && idleWarning(job) : !approval.is_awaited && el("p.notice.warn", NOT_AWAITED),
+    el(
+      "footer",
+      note,
+      button("button", "Deny", answer("deny", "Denied")),
+      button("button.primary", "Approve", answer("approve", "Approved")),
+    ),
+  );
+  return set(card, { "aria-label": `Approval ${id}` });
+}
+
+export function approvalRow(approval) {
+  const { status, job, note, decided, decided_by: by } = approval;
+  const [label, tone] = STATUSES[status] ?? [sentence(status)];
+  const about = [
+    ago(decided ?? approval.requested),
+    by && ["by ", quoted(by)],
+    note && quoted(note),
+    job && quoted(job.task),
+  ];
+  const summary = [
+    el("span.title", el("span.clipped", title(approval)), el("small.clipped", joined(about))),
+    badge(label, tone),
+  ];
+  return disclosure("details.answered", summary, () => [
+    particulars(approval),
+    facts([
+      ["Asked", clock(approval.requested)],
+      ["Answered", decided && clock(decided)],
+      ["Note", note && block(note)],
+    ]),
+    status === "approved" && job?.idle && idleWarning(job),
+  ]);
+}

@@ -1,0 +1,31 @@
+"""Approvals, each with the job that it is for."""
+
+from typing import Any
+
+from automorph_sdk.dashboard.views.jobs import JobViews
+from automorph_sdk.dashboard.wire import PAGE
+from automorph_sdk.guard import Guard
+from automorph_sdk.guard.admission.approvals import Approval
+from automorph_sdk.jobs import JobStore
+
+_OF_THE_JOB = ("id", "role", "task", "provider", "provider_name", "play_money")
+
+
+class ApprovalViews:
+    def __init__(self, guard: Guard, jobs: JobStore, job_views: JobViews) -> None:
+        self._approvals, self._jobs, self._job_views = guard.approvals, jobs, job_views
+
+    def pending(self, limit: int = PAGE) -> dict[str, Any]:
+        oldest = [self._described(approval) for approval in self._approvals.pending(limit=limit)]
+        return {"waiting": self._approvals.count_pending(), "oldest": oldest}
+
+    def history(
+        self, limit: int, before: float | None = None, run: str | None = None
+    ) -> list[dict[str, Any]]:
+        return [self._described(each) for each in self._approvals.recent(limit, before=before, run=run)]
+
+    def _described(self, approval: Approval) -> dict[str, Any]:
+        if not (job := self._jobs.find(approval.run) if approval.run else None):
+            return approval._asdict() | {"job": None}
+        facts = {name: getattr(job, name) for name in _OF_THE_JOB} | {"idle": self._job_views.is_idle(job)}
+        return approval._asdict() | {"job": facts}
