@@ -140,6 +140,15 @@ async def test_a_decision_is_taken_only_for_the_result_at_hand(http, jobs):
     assert (recorded["state"], recorded["decision"]["digest"]) == ("delivered", changed.digest)
 
 
+async def test_only_a_jobs_own_payment_is_shown_as_going_to_its_seller(http, guard, jobs):
+    job = add_job(jobs, state="chosen", request_id="r-1")
+    with guard.run(job.id):
+        ask(guard, request_id="r-1")
+        ask(guard, to="someone else")
+    own, other = (await get(http, "approvals"))["oldest"]
+    assert (own["job"]["provider_name"], other["job"]) == ("Digest", None)
+
+
 async def test_the_count_of_what_waits_is_true_past_a_page(http, jobs):
     with jobs.store.transaction():
         for _ in range(60):

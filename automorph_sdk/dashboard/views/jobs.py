@@ -87,6 +87,7 @@ class JobViews:
             "finished": job.finished,
             "denied": job.finished and any(step.name == "denied" for step in job.steps),
             "awaits_approval": not job.finished and self._awaits_approval(job),
+            "progress": job.exchange.get("progress") if job.state == "working" else None,
             "idle": is_idle,
             "asks": job.needs in _QUESTIONS or bool(is_idle and may_be_ready),
             "decisions": job.decisions,

@@ -188,6 +188,21 @@ async def test_doubts_and_stuck_jobs_are_settled_in_the_same_list(page, jobs):
     assert decisions == [("paid", "ab" * 32), ("not_paid", None), ("retry", None)]
 
 
+async def test_a_rejected_result_is_released_after_all(page, market, profile):
+    profile.policy_path.write_text('unknown = "allow"')
+    hires = (hire(market.buyer, task, budget=1000, check=lambda _: False) for task in ("Wronged", "Bad"))
+    await asyncio.gather(*hires)
+    await page.get_by_role("link", name="Wronged").last.click()
+    await button(page, "Read the result").click()
+    await expect(page.get_by_label("Result", exact=True)).to_have_text("Done")
+    await button(page, "Release 900 sats after all").click()
+    await expect(page.locator("#job")).to_contain_text("You decided to release the money")
+    async with Worker(market.buyer):
+        await expect(page.locator("#job header .badge")).to_have_text("Released")
+    await page.go_back()
+    await expect(page.locator("#refundable")).to_contain_text(re.compile("900 satsin about .* h"))
+
+
 async def test_a_refund_says_about_when_and_then_that_it_can_be_taken(page, jobs):
     terms = {"escrow": {"terms": {"refund_locktime": 245}}, "refund_at": time.time() + 5.5 * 3600}
     job = add_job(jobs, state="refund_due", **terms)

@@ -54,6 +54,7 @@ function jobCard(job, keep) {
     facts([
       ["Task", el("div.scrolls", block(job.task))],
       ["Reason", job.reason && block(job.reason)],
+      ["Progress", job.progress && block(job.progress)],
       ["Problem", job.problem && block(job.problem)],
       ["Result", result],
       ...(job.rejected ?? [])

@@ -68,6 +68,7 @@ export function jobRow(job) {
     otherSide(job),
     refund && ["refund ", soon(job.refund_at)],
     job.idle && (job.decision || !job.asks) && !refund && el("span.warn.toned", "nothing is working on it"),
+    job.progress && quoted(job.progress),
     job.finished && job.reason && quoted(job.reason),
   ];
   return link(
