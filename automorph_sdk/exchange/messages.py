@@ -1,6 +1,7 @@
 """What the two sides sign and encrypt for each other, as docs/exchange-format.md defines it. No I/O."""
 
 import re
+import zlib
 from dataclasses import dataclass
 from hashlib import sha256
 from typing import Literal, TypeGuard, TypeVar
@@ -9,16 +10,19 @@ import msgspec
 
 from automorph_sdk.errors import InvalidArgumentsError, InvalidBlobError
 from automorph_sdk.signing.ecies import ecies_encrypt
-from automorph_sdk.signing.jsontext import JsonObject, dump_json, parse_json
+from automorph_sdk.signing.jsontext import MAX_MESSAGE_BYTES, JsonObject, dump_json, parse_json
 from automorph_sdk.signing.keys import verify_message
 from automorph_sdk.signing.signer import Signer, sign_text
 
 T = TypeVar("T")
-Kind = Literal["bid", "key", "progress", "result", "failure"]
+Kind = Literal["bid", "key", "progress", "result", "failure", "plain"]
 
 FORMAT = "automorph-exchange/1"
 _STAMP = re.compile(rf"{FORMAT} (0[23][0-9a-f]{{64}}) ([0-9a-f]{{128}})")
 _SEALED_FAILURE = f"the work failed; {FORMAT} "
+#: A key and a signature, as one blank for each bit.
+_BLANK_STAMP = re.compile(r"\n([ \t]{776})")
+_TO_BLANKS, _TO_BITS = str.maketrans("01", " \t"), str.maketrans(" \t", "01")
 
 
 @dataclass(frozen=True)
@@ -69,9 +73,10 @@ def read_as(text: bytes, kind: type[T]) -> T:
 
 
 def seal(kind: Kind, fields: object, binding: Binding, signer: Signer, recipient: str) -> JsonObject:
-    """Sign `fields` for this job, and then encrypt them to the recipient's public key."""
+    """Sign `fields` for this job, and then compress and encrypt them to the recipient's public key."""
     body = dump_json(fields)
-    signed = binding.stamp(kind, body, signer).encode() + b"\n" + body
+    # Compressing wins back the room that the further layer of base64 takes.
+    signed = zlib.compress(binding.stamp(kind, body, signer).encode() + b"\n" + body, 1)
     return {"format": FORMAT, "kind": kind, "sealed": ecies_encrypt(signed, recipient)}
 
 
@@ -80,8 +85,29 @@ def is_sealed(value: object, kind: Kind | None = None) -> TypeGuard[JsonObject]:
 
 
 def unseal(message: JsonObject, signer: Signer) -> Opened:
-    stamp, _, body = signer.decrypt(str(message.get("sealed"))).partition(b"\n")
+    inflater = zlib.decompressobj()
+    try:
+        signed = inflater.decompress(signer.decrypt(str(message.get("sealed"))), MAX_MESSAGE_BYTES)
+    except zlib.error:
+        signed = b""
+    if not inflater.eof:
+        raise InvalidBlobError("the sealed message is damaged or too large", code="malformed")
+    stamp, _, body = signed.partition(b"\n")
     return Opened(stamp.decode(errors="replace"), body)
+
+
+def append_blank_stamp(body: bytes, stamp: str) -> bytes:
+    """Return JSON with its stamp written after it in blanks, which every JSON parser skips."""
+    bits = f"{int(''.join(stamp.split()[1:]), 16):0776b}"
+    return body + b"\n" + bits.translate(_TO_BLANKS).encode()
+
+
+def split_blank_stamp(text: str) -> Opened | None:
+    """The inverse of `append_blank_stamp`, or None for text that has no stamp."""
+    if not (match := _BLANK_STAMP.fullmatch(text[-777:])):
+        return None
+    digits = f"{int(match[1].translate(_TO_BITS), 2):0194x}"
+    return Opened(f"{FORMAT} {digits[:66]} {digits[66:]}", text[:-777].encode())
 
 
 def failure_text(message: JsonObject) -> str:

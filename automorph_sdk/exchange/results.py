@@ -29,10 +29,14 @@ class EncodedResult(TypedDict):
 def encode_result(value: object, *, url: bool = False) -> EncodedResult:
     """Return the arguments with which `create_result` delivers `value`: any JSON value, or a URL."""
     if not url:
-        return {"resultType": "json", "results": b64encode(dump_json(value)).decode()}
+        return encode_json(dump_json(value))
     if not isinstance(value, str) or not _URL.fullmatch(value.strip()):
         raise InvalidArgumentsError("with url=True, the result must be a URL such as https://example.com/a")
     return {"resultType": "url", "results": b64encode(value.strip().encode()).decode()}
+
+
+def encode_json(text: bytes) -> EncodedResult:
+    return {"resultType": "json", "results": b64encode(text).decode()}
 
 
 def open_result(source: object, key: str | HasSigner) -> Any:
@@ -47,7 +51,7 @@ def open_result(source: object, key: str | HasSigner) -> Any:
         if sealed := sealed_failure(str(reason)):
             reason = unseal(sealed, signer).fields().get("text")
         raise reported_failure(result["status"], reason)
-    if not is_sealed(value := read_result(result, signer)):
+    if not is_sealed(value := result_value(result, result_text(result, signer))):
         return value
     if "value" not in (fields := unseal(value, signer).fields()):
         raise JobError(
@@ -66,9 +70,20 @@ def reported_failure(status: str, reason: object) -> JobError:
     )
 
 
-def read_result(result: Mapping[str, Any], signer: Signer) -> Any:
+def result_text(result: Mapping[str, Any], signer: Signer) -> str:
     """Return what a result holds, with only the marketplace's encryption and encoding taken off."""
-    value = _parse(_text(_decrypt(result, "results", "result", signer)))
+    try:
+        return _text(_decrypt(result, "results", "result", signer))
+    except InvalidBlobError:
+        # The contract leaves open whether the marketplace encrypts. No ciphertext is base64 of JSON.
+        with suppress(TypeError, ValueError):
+            parse_json(text := b64decode(result["results"], validate=True).decode())
+            return text
+        raise
+
+
+def result_value(result: Mapping[str, Any], text: str) -> Any:
+    value = _parse(text.strip())
     if result.get("resultType") == "url" and not (isinstance(value, str) and _URL.fullmatch(value)):
         raise _malformed("the result is marked as a URL, but holds none")
     return value
@@ -77,9 +92,9 @@ def read_result(result: Mapping[str, Any], signer: Signer) -> Any:
 def _text(plaintext: bytes) -> str:
     """The contract asks for base64, but sellers also send their text as it is."""
     with suppress(ValueError):
-        return b64decode(b"".join(plaintext.split()), validate=True).decode("utf-8-sig").strip()
+        return b64decode(b"".join(plaintext.split()), validate=True).decode("utf-8-sig")
     try:
-        return plaintext.decode("utf-8-sig").strip()
+        return plaintext.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         raise _malformed("the result is not UTF-8 text") from error
 

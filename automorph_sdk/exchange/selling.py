@@ -11,11 +11,19 @@ from automorph_sdk.client.async_client import AutomorphClient
 from automorph_sdk.errors import InvalidBlobError, JobError
 from automorph_sdk.exchange.bundles import WinnerKey
 from automorph_sdk.exchange.listing import ListedFile, find_listing, is_listing
-from automorph_sdk.exchange.messages import Binding, Kind, failure_text, read_as, seal, unseal
-from automorph_sdk.exchange.results import EncodedResult, encode_result
+from automorph_sdk.exchange.messages import (
+    Binding,
+    Kind,
+    append_blank_stamp,
+    failure_text,
+    read_as,
+    seal,
+    unseal,
+)
+from automorph_sdk.exchange.results import EncodedResult, encode_json, encode_result
 from automorph_sdk.exchange.transfers import Transfers
 from automorph_sdk.exchange.values import Content, inline_files
-from automorph_sdk.signing.jsontext import JsonObject
+from automorph_sdk.signing.jsontext import JsonObject, dump_json
 
 _MOST_KEY_BYTES = 256 * 1024
 _LONGEST_PROGRESS, _LONGEST_SEALED_REASON = 300, 400
@@ -28,10 +36,18 @@ class SellerExchange:
     and `StoreError` from a method mean try again later, and `JobError` that the sale cannot go on.
     """
 
-    def __init__(self, client: AutomorphClient, request_id: str, text: str, attachments: object) -> None:
+    def __init__(
+        self,
+        client: AutomorphClient,
+        request_id: str,
+        text: str,
+        attachments: object,
+        *,
+        direct: bool = False,
+    ) -> None:
         given = attachments if isinstance(attachments, list | tuple) else ()
         given = [attachment for attachment in given if isinstance(attachment, dict)]
-        self._client = client
+        self._client, self._is_direct = client, direct
         self._listing, listing_text = find_listing(given)
         self._binding = Binding(request_id, client.agent_id, text, listing_text)
         self._key: WinnerKey | None = None
@@ -94,8 +110,16 @@ class SellerExchange:
             key = await self._winner_key()
             manifest = await (await self._transfers()).send_content(key.result_link, content)
             return encode_result(self._seal("result", {"manifest": msgspec.to_builtins(manifest)}))
-        value = await asyncio.to_thread(inline_files, content) if content.named else content.value
-        return encode_result(self._seal("result", {"value": value}) if self._listing else value)
+        return await asyncio.to_thread(self._pack_inline, content)
+
+    def _pack_inline(self, content: Content) -> EncodedResult:
+        value = inline_files(content)
+        if self._listing:
+            return encode_result(self._seal("result", {"value": value}))
+        body = dump_json(value)
+        if self._is_direct:  # a marketplace that lists only open requests hides this one's listing
+            body = append_blank_stamp(body, self._binding.stamp("plain", body, self._client.identity.signer))
+        return encode_json(body)
 
     def progress(self, text: str) -> EncodedResult | None:
         """Return the arguments that report progress, or None if this buyer would take them for a result."""

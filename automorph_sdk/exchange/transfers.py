@@ -109,7 +109,7 @@ class Transfers:
         if url.scheme == "https":
             # A proxy resolves the name itself, past the check of addresses.
             proxy = None if self.guarded else self.options.proxy_for(link)
-            more |= {"ssl": self.options.ssl_context(), "proxy": proxy}
+            more |= {"ssl": await asyncio.to_thread(self.options.ssl_context), "proxy": proxy}
         session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(resolver=_PublicResolver(self.loopback) if self.guarded else None),
             timeout=aiohttp.ClientTimeout(PATIENCE + size / _SLOWEST, connect=PATIENCE, sock_read=PATIENCE),

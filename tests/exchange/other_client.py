@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import urllib.request
+import zlib
 from base64 import b64decode, b64encode
 from hashlib import sha256
 
@@ -44,7 +45,7 @@ class OtherSeller:
     def seal(self, kind, fields):
         body, ephemeral, iv = json.dumps(fields).encode(), PrivateKey(), os.urandom(12)
         cipher = AESGCM(ephemeral.ecdh(bytes.fromhex(self.listing["key"])))
-        sealed = cipher.encrypt(iv, self.stamp(kind, body).encode() + b"\n" + body, None)
+        sealed = cipher.encrypt(iv, zlib.compress(self.stamp(kind, body).encode() + b"\n" + body), None)
         return {
             "format": FORMAT,
             "kind": kind,
@@ -53,7 +54,8 @@ class OtherSeller:
 
     def winner_key(self):
         raw = b64decode(json.loads(http(self.listing["link"]))["sealed"])
-        stamp, body = AESGCM(self.key.ecdh(raw[:33])).decrypt(raw[33:45], raw[45:], None).split(b"\n", 1)
+        signed = AESGCM(self.key.ecdh(raw[:33])).decrypt(raw[33:45], raw[45:], None)
+        stamp, body = zlib.decompress(signed).split(b"\n", 1)
         name, author, signature = stamp.decode().split(" ")
         der = encode_dss_signature(int(signature[:64], 16), int(signature[64:], 16))
         assert (name, author) == (FORMAT, self.listing["key"])

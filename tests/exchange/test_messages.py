@@ -1,4 +1,6 @@
 import json
+import zlib
+from base64 import b64decode
 from dataclasses import replace
 
 import pytest
@@ -9,7 +11,7 @@ from automorph_sdk.client import AutomorphClient, Identity
 from automorph_sdk.exchange.listing import Listing, attachment_of
 from automorph_sdk.exchange.messages import Binding, seal, split_bid
 from automorph_sdk.exchange.reports import read_report
-from automorph_sdk.exchange.results import encode_result, open_result
+from automorph_sdk.exchange.results import encode_json, encode_result, open_result
 from automorph_sdk.exchange.selling import SellerExchange
 from automorph_sdk.exchange.values import Content
 from tests.pubsub.support import json_values
@@ -19,8 +21,8 @@ LISTING = Listing(BUYER.public_key, "00" * 16).text()
 BINDING = Binding("request", "seller", "a task", LISTING)
 
 
-def exchange(attachments):
-    return SellerExchange(AutomorphClient("sandbox", SELLER), "request", "a task", attachments)
+def exchange(attachments, **options):
+    return SellerExchange(AutomorphClient("sandbox", SELLER), "request", "a task", attachments, **options)
 
 
 def stored(encoded, status="complete"):
@@ -58,6 +60,27 @@ async def test_a_buyer_on_another_client_gets_only_plain_messages():
         "why",
     )
     assert await selling.pack(Content({"a": 1})) == encode_result({"a": 1})
+
+
+async def test_a_direct_hire_whose_listing_was_hidden_is_signed_and_still_plain_json():
+    encoded = await exchange(None, direct=True).pack(Content({"a": 1}))
+    text = b64decode(encoded["results"])
+    assert json.loads(text) == {"a": 1}
+    assert read_report(stored(encoded), BINDING, BUYER.signer, direct=True).author == SELLER.public_key
+    assert read_report(stored(encoded), BINDING, BUYER.signer).author is None
+    with pytest.raises(InvalidBlobError, match="not for this job"):
+        read_report(stored(encode_json(text.replace(b"1", b"2"))), BINDING, BUYER.signer, direct=True)
+
+
+@pytest.mark.parametrize(
+    "packed",
+    [b"junk", zlib.compress(b"x")[:-1], zlib.compress(bytes(33 * 2**20), 1)],
+    ids=["junk", "cut", "huge"],
+)
+def test_a_sealed_message_is_inflated_within_bounds(packed):
+    message = {"format": "automorph-exchange/1", "sealed": ecies_encrypt(packed, BUYER.public_key)}
+    with pytest.raises(InvalidBlobError, match="damaged or too large"):
+        read_report(stored(encode_result(message)), BINDING, BUYER.signer)
 
 
 @given(st.text())

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import random
 import urllib.error
 from datetime import date
 from decimal import Decimal
@@ -65,9 +66,10 @@ async def test_files_and_typed_values_go_there_and_back(world, buyer, document):
 
 
 async def test_a_plain_job_gets_small_files_and_needs_storage_for_large_ones(world, buyer):
-    await world.seller(lambda task: b"\xff" * int(task.text))
-    job = await hire(buyer, "3", check=accept, **QUICK)
-    assert (job.result, job.files[0].read_bytes(), job.result_signed) == (b"\xff" * 3, b"\xff" * 3, True)
+    noise = random.Random(0).randbytes(5_000_000)
+    await world.seller(lambda task: noise[: int(task.text)])
+    job = await hire(buyer, str(most := 4 * 2**20), check=accept, **QUICK)
+    assert (job.result, job.files[0].read_bytes(), job.result_signed) == (noise[:most], noise[:most], True)
     job = await hire(buyer, "5000000", check=accept, **QUICK)
     assert job.state == "refund_due" and "no storage" in job.record.reason
     job = await hire(buyer, "5000000", check=accept, storage="sandbox", **QUICK)

@@ -51,6 +51,10 @@ def test_the_forms_that_other_clients_send_are_read(sent, kind, value):
     assert open_result({"results": sealed(sent), "resultType": kind}, IDENTITY) == value
 
 
+def test_a_result_that_the_marketplace_left_unencrypted_is_read():
+    assert open_result(encode_result({"a": 1}), IDENTITY) == {"a": 1}
+
+
 def test_wrapped_base64_is_read():
     assert open_result({"results": sealed(encodebytes(b'"%b"\n' % (b"x" * 200)))}, IDENTITY) == "x" * 200
 
@@ -62,7 +66,7 @@ def test_wrapped_base64_is_read():
         ({"payloadType": "result-available", "body": None}, "no_result"),
         ({"results": sealed(b"MQ=="), "status": "error"}, "result_failed"),
         ({"results": sealed(b"MQ==", SERVER["publicKey"])}, "undecryptable"),
-        ({"results": "MQ=="}, "undecryptable"),
+        ({"results": "bm90IEpTT04="}, "undecryptable"),
         ({"results": ["MQ=="]}, "undecryptable"),
         ({"results": sealed(b"\xff\xfe")}, "malformed"),
         ({"results": sealed(b" ")}, "malformed"),

@@ -74,7 +74,10 @@ class Inbox:
                 row.get("status") == "complete" and row.get("results")
             )
             whole = row if is_whole else await job.call("get_result", result_id=row["id"])
-            report = read_report(whole, private.binding(job, seller), job.client.identity.signer)
+            direct = job.record.request["type"] == "direct"
+            report = read_report(
+                whole, private.binding(job, seller), job.client.identity.signer, direct=direct
+            )
             if report and report.author and not self._seller_key:
                 await self._learn_key(seller, report.author)
         except (InvalidBlobError, JobError, ToolError) as error:
