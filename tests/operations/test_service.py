@@ -1,3 +1,4 @@
+import asyncio
 import json
 import signal
 import subprocess
@@ -9,6 +10,9 @@ from urllib.request import urlopen
 
 import pytest
 
+from automorph_sdk.common.observer import trace_id
+from automorph_sdk.jobs import submit
+from tests.support.cli import AUTOMORPH, running
 from tests.support.stores import postgres_server
 
 SERVICE = """
@@ -92,3 +96,21 @@ def test_an_unusable_health_address_is_named(address, dead_url):
     ) as process:
         assert "health" in process.stderr.read()
         assert process.wait()
+
+
+async def test_the_worker_logs_a_job_as_json_under_its_trace_and_stops_cleanly(buyer):
+    job = await submit(buyer, "owls", budget=5000, window=0, check="any")
+
+    def watch():
+        words = (AUTOMORPH, "worker", "--check", "any=true", "--health", "0", "--log-format", "json")
+        with running(*words, stderr=subprocess.PIPE) as process:
+            records = [next_record(process)]
+            assert health(records[0]["health"])[0] == 200
+            while records[-1].get("state") != "released":
+                records.append(next_record(process))
+            process.terminate()
+            return [*records, *map(json.loads, process.stderr)], process.wait()
+
+    records, status = await asyncio.to_thread(watch)
+    assert (records[-1]["state"], status) == ("stopped", 0)
+    assert {record["trace_id"] for record in records if "job" in record} == {f"{trace_id(job.id):032x}"}
