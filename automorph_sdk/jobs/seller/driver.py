@@ -3,12 +3,12 @@
 import time
 
 from automorph_sdk.errors import JobError
-from automorph_sdk.jobs.seller import bidding, delivery, funding
 from automorph_sdk.jobs.seller.intake import find_request, kept_fields
 from automorph_sdk.jobs.seller.offers import Offer
-from automorph_sdk.jobs.seller.payout import collect_payout
 from automorph_sdk.jobs.seller.sale import KILLED_THE_SELLER, MOST_TRIES, Sale
-from automorph_sdk.jobs.seller.work import work
+from automorph_sdk.jobs.seller.steps import bidding, delivery, funding
+from automorph_sdk.jobs.seller.steps.payout import collect_payout
+from automorph_sdk.jobs.seller.steps.work import work
 
 
 async def advance(sale: Sale) -> float | None:
@@ -36,6 +36,7 @@ async def advance(sale: Sale) -> float | None:
         await delivery.deliver(sale)
     elif sale.record.state == "delivered":
         await collect_payout(sale)
+        await delivery.repair(sale)
     # No event tells of a release.
     return None if sale.record.finished else sale.later(1, 0.5)
 

@@ -22,10 +22,11 @@ from automorph_sdk.jobs.seller.offers import Offer, Task
 from automorph_sdk.jobs.seller.sale import SellerContext
 from automorph_sdk.jobs.seller.scheduler import Scheduler
 from automorph_sdk.jobs.seller.slots import Slots
+from automorph_sdk.jobs.seller.steps.work import remove_abandoned_folders
 from automorph_sdk.jobs.seller.watcher import MarketWatcher
-from automorph_sdk.jobs.seller.work import remove_abandoned_folders
 from automorph_sdk.money import Wallet
 from automorph_sdk.money.chain import smallest_escrow
+from automorph_sdk.money.wallets.default import serves_network
 from automorph_sdk.signing.jsontext import JsonObject
 
 log = logging.getLogger(__name__)
@@ -131,7 +132,15 @@ class Seller:
     async def _context(self) -> SellerContext:
         runtime = JobRuntime.of(self.client)
         about, wallet = (await self.client.call_tool("get_about")).data, await runtime.wallet(self._wallet)
-        network = (wallet and wallet.network) or known_network(about.get("bitcoinNetwork"))
+        network = known_network(about.get("bitcoinNetwork"))
+        if wallet and wallet.network and network and not serves_network(wallet.network, network):
+            # Its chain would never show an escrow, so every job that was won would go undone.
+            mismatch = f"the wallet is on {wallet.network}, and the marketplace on {network}"
+            if self._wallet:
+                raise InvalidArgumentsError(mismatch, hint="Give the seller a wallet on that network.")
+            log.warning("%s, so escrows and payouts are taken on the marketplace's word", mismatch)
+            wallet = None
+        network = (wallet and wallet.network) or network
         return SellerContext(
             client=self.client,
             jobs=await runtime.jobs(self._store),

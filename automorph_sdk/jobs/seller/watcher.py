@@ -11,10 +11,10 @@ from automorph_sdk.errors import AutomorphError
 from automorph_sdk.jobs.handle import begin
 from automorph_sdk.jobs.retries import through_outages
 from automorph_sdk.jobs.seller import intake
-from automorph_sdk.jobs.seller.funding import REFUNDED, is_refunded
 from automorph_sdk.jobs.seller.pool import KeyedPool
 from automorph_sdk.jobs.seller.sale import SellerContext
 from automorph_sdk.jobs.seller.scheduler import Scheduler
+from automorph_sdk.jobs.seller.steps.funding import REFUNDED, is_refunded
 from automorph_sdk.pubsub.event import Event
 from automorph_sdk.signing.jsontext import JsonObject
 

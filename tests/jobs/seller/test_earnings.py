@@ -2,7 +2,7 @@
 
 import pytest
 
-from automorph_sdk import JobError
+from automorph_sdk import InvalidArgumentsError, JobError
 from automorph_sdk.jobs import SandboxWallet, hire
 from automorph_sdk.money import Accounts
 from automorph_sdk.ptlc import payout_address
@@ -73,6 +73,13 @@ async def test_a_payout_counts_once_the_chain_shows_it(world, buyer, bidder, pro
     await call(buyer, "release_escrow", request_id=request["id"])
     await until(lambda: states(sales) == ["earned"])
     assert sum(entries(sales).values()) == world.sandbox.balance(bidder.agent_id) - RICHES
+
+
+async def test_a_wallet_on_another_network_is_refused(world):
+    wallet = SandboxWallet(world.sandbox.url)
+    wallet.network = "signet"
+    with pytest.raises(InvalidArgumentsError, match="on signet, and the marketplace on regtest"):
+        await world.seller(wallet=wallet)
 
 
 async def test_a_buyer_is_rated_only_when_the_seller_says_so(world, buyer, sales):

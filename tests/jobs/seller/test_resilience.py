@@ -16,8 +16,10 @@ from automorph_sdk.jobs import JobStore, Seller
 from automorph_sdk.jobs.records import SaleRecord
 from automorph_sdk.jobs.seller import scheduler
 from automorph_sdk.jobs.seller.slots import Slots
+from automorph_sdk.jobs.seller.steps import delivery
 from automorph_sdk.jobs.states import SaleState
 from automorph_sdk.ptlc import payout_address
+from automorph_sdk.pubsub import encode_result
 from tests.jobs.parties import kill, start
 from tests.jobs.seller.support import Hanging, bids, choose, fund, order, outcome, post
 from tests.jobs.support import PRICE, call, shout, states
@@ -181,6 +183,29 @@ async def test_a_finished_result_is_kept_until_the_store_takes_it(world, buyer, 
     await world.seller(lambda task: runs.append(task.text) or "done", store=sales.store)
     assert await outcome(buyer, await order(world, buyer)) == "done"
     assert (len(runs), len(refusals)) == (1, 4)
+
+
+@pytest.mark.parametrize(
+    ("tool", "change"),
+    [
+        ("update_result_data", encode_result("something else")),
+        ("update_result_status", {"status": "running"}),
+    ],
+)
+async def test_a_result_that_a_stranger_changed_is_sent_again(world, buyer, sales, monkeypatch, tool, change):
+    monkeypatch.setattr(delivery, "_UNREAD_SECONDS", 0)
+    await world.seller(store=sales.store)
+    request = await order(world, buyer)
+    await until(lambda: states(sales) == ["delivered"])
+    await call(buyer, tool, result_id=sales.list()[0].result_id, **change)
+
+    async def is_back():
+        return await outcome(buyer, request) == "A TASK"
+
+    await until(is_back)
+    await call(buyer, "release_escrow", request_id=request["id"])
+    await until(lambda: states(sales) == ["earned"])
+    assert [step.name for step in sales.list()[0].steps].count("repaired") == 1
 
 
 async def test_in_a_fleet_work_goes_to_whoever_has_a_free_slot(world, buyer, bidder, store_url):

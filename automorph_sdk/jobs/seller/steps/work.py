@@ -16,11 +16,11 @@ from automorph_sdk.exchange.values import Content, to_content, to_type
 from automorph_sdk.jobs.buyer.terms import Parent, parent_job
 from automorph_sdk.jobs.records import digest_of
 from automorph_sdk.jobs.retries import through_outages
-from automorph_sdk.jobs.seller.funding import REFUNDED
 from automorph_sdk.jobs.seller.leaks import HomeSecrets, LeakError
 from automorph_sdk.jobs.seller.offers import Offer
 from automorph_sdk.jobs.seller.sale import Sale, SellerContext
 from automorph_sdk.jobs.seller.slots import call_within
+from automorph_sdk.jobs.seller.steps.funding import REFUNDED
 from automorph_sdk.signing.jsontext import JsonObject, dump_json
 
 log = logging.getLogger(__name__)

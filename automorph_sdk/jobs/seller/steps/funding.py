@@ -7,8 +7,8 @@ from automorph_sdk import ptlc
 from automorph_sdk.errors import EscrowError, ToolError
 from automorph_sdk.jobs.answers import whole
 from automorph_sdk.jobs.marketplace import read_escrow
-from automorph_sdk.jobs.seller.bidding import accepted_amount
 from automorph_sdk.jobs.seller.sale import Sale
+from automorph_sdk.jobs.seller.steps.bidding import accepted_amount
 from automorph_sdk.money.chain import Coin
 from automorph_sdk.ptlc.locktime import BLOCK_SECONDS
 from automorph_sdk.ptlc.taproot import FIRST_TIMESTAMP

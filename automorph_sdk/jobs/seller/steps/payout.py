@@ -8,8 +8,8 @@ from automorph_sdk.common import observer
 from automorph_sdk.common.amounts import describe_amount
 from automorph_sdk.errors import JobError
 from automorph_sdk.jobs.marketplace import read_escrow, write_once
-from automorph_sdk.jobs.seller.funding import REFUNDED, escrow_coin
 from automorph_sdk.jobs.seller.sale import Sale
+from automorph_sdk.jobs.seller.steps.funding import REFUNDED, escrow_coin
 from automorph_sdk.money.accounts import Accounts, Kind, Movement
 from automorph_sdk.money.chain import Coin
 from automorph_sdk.ptlc.address import script_to_address
@@ -85,6 +85,7 @@ async def _earn(sale: Sale, payout: _Payout) -> None:
         f"{describe_amount(payout.arrived, record.chain)}, after {gross - payout.arrived:,} in fees",
         state="earned",
         intent=None,
+        exchange={},
         fee=gross - payout.arrived,
         also=lambda: Accounts(sale.jobs.store).record(*movements),
     )

@@ -1,6 +1,10 @@
-"""A sale's result at the marketplace: opening it, filling it and closing it, each at most once."""
+"""A sale's result at the marketplace: opening it, filling it, closing it, and keeping it as it was sent."""
 
+import time
+from collections.abc import Mapping
+from contextlib import suppress
 from http import HTTPStatus
+from typing import Any
 
 from automorph_sdk.errors import (
     ApprovalDeniedError,
@@ -12,10 +16,14 @@ from automorph_sdk.errors import (
 from automorph_sdk.exchange.results import encode_result
 from automorph_sdk.jobs.answers import rows
 from automorph_sdk.jobs.marketplace import write_once
-from automorph_sdk.jobs.seller.funding import REFUNDED, is_refunded
 from automorph_sdk.jobs.seller.sale import Sale
+from automorph_sdk.jobs.seller.steps.funding import REFUNDED, is_refunded
 from automorph_sdk.signing.ecies import ecies_length
 from automorph_sdk.signing.jsontext import JsonObject
+
+#: Most buyers have paid by then, so most results are never read back.
+_UNREAD_SECONDS = 10.0
+_MOST_REPAIRS = 3
 
 
 async def open_result(sale: Sale, price: int) -> None:
@@ -60,8 +68,31 @@ async def deliver(sale: Sale) -> None:
         await sale.save("failed", reason, state="failed", intent=None, exchange={})
         return
     await _set_status(sale, "complete")
-    state = "delivered" if sale.record.price else "earned"
-    await sale.save("delivered", state=state, intent=None, exchange={})
+    if sale.record.price:
+        await sale.save("delivered", state="delivered", intent=None)
+    else:
+        await sale.save("delivered", state="earned", intent=None, exchange={})
+
+
+async def repair(sale: Sale) -> None:
+    """Send an unpaid result again if it has been changed. The marketplace lets anyone do that."""
+    record, saved = sale.record, sale.record.exchange
+    repairs = sum(step.name == "repaired" for step in record.steps)
+    if "result" not in saved or repairs >= _MOST_REPAIRS or time.time() < record.updated + _UNREAD_SECONDS:
+        return
+    with suppress(ToolError):  # A marketplace may not let an ended result change.
+        row = await _read_result(sale)
+        if row.get("status") == "complete" and _may_hold(row, saved["result"]):
+            return
+        await sale.save("repaired", "somebody else had changed the result")
+        await sale.call("update_result_data", result_id=record.result_id, **saved["result"])
+        await sale.call("update_result_status", result_id=record.result_id, status="complete")
+
+
+def _may_hold(row: JsonObject, content: Mapping[str, Any]) -> bool:
+    """Only the buyer can read a result, so its length is all there is to know it by."""
+    shown, sent = str(row.get("results")), content["results"]
+    return shown == sent or len(shown) == ecies_length(len(sent))
 
 
 def _final_refusal(error: AutomorphError) -> str | None:
@@ -90,9 +121,7 @@ async def _upload(sale: Sale) -> None:
     content = saved.get("result") or encode_result(sale.result)  # Version 1 saved only the value.
 
     async def is_there() -> bool:
-        # Only the buyer can read it, so its length is all there is to know it by.
-        shown = await _read_result(sale)
-        fits = len(str(shown.get("results"))) == ecies_length(len(content["results"]))
-        return shown.get("status") == "complete" or (fits and not saved.get("sent_progress"))
+        row = await _read_result(sale)
+        return row.get("status") == "complete" or (_may_hold(row, content) and not saved.get("sent_progress"))
 
     await write_once(sale, "update_result_data", {"result_id": sale.record.result_id, **content}, is_there)

@@ -1,0 +1,1 @@
+"""The steps of a sale, in order: bidding, funding, work, delivery and payout."""
