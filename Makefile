@@ -1,25 +1,41 @@
 # Every target sets up what it needs, inside this folder.
-PYTHON ?= python3
-TASK ?= Summarise this: Agents post work, others bid on it, and the payment waits in escrow until the result is good.
+# uv chooses a Python that pyproject.toml allows, and fetches one if there is none. PYTHON=... names another.
+ifndef TASK
+FILE ?= examples/report.txt
+endif
+TASK ?= Summarise this
 BIN := .venv/bin
 UV := .envs/uv/bin/uv
+VENV := $(UV) venv --quiet $(if $(PYTHON),--python $(PYTHON))
 INSTALL := $(UV) pip install --quiet --compile-bytecode
 COMPILE := $(UV) pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
 FRAMEWORKS := langchain langgraph openai_agents pydantic_ai llama_index crewai
 # Without npm, the tests that need Node are skipped.
 NODE_MODULES := $(if $(shell command -v npm),tests/js/node_modules/.done bash/node_modules/.done)
 
-# The task reaches the command as data: neither make nor the shell expands it.
+# These reach the command as data: neither make nor the shell expands them.
 override TASK := $(value TASK)
-export TASK
+override FILE := $(value FILE)
+export TASK FILE
 
-.PHONY: demo test test-frameworks frameworks-pytest frameworks-mypy crewai-pytest lint generate bench fuzz soak lock
+.PHONY: demo docs test test-quick test-frameworks frameworks-pytest frameworks-mypy crewai-pytest lint generate bench fuzz soak lock
 
 demo: .venv/.run
-	@$(BIN)/automorph hire --budget 50000 --yes --server sandbox --profile demo -- "$$TASK"
+	@$(BIN)/automorph hire --budget 50000 --yes --server sandbox --profile demo $${FILE:+--file "$$FILE"} -- "$$TASK"
 
 test: lint $(NODE_MODULES)
 	$(BIN)/pytest -q -n 3 --dist worksteal --durations 8
+
+# The quick part of the suite on another Python: make test-quick OTHER_PYTHON=3.12, or an interpreter's path.
+OTHER_PYTHON ?= 3.13
+QUICK_TESTS := tests/signing tests/ptlc tests/tools tests/client tests/pubsub tests/jobs/test_hire.py
+test-quick: $(NODE_MODULES) | $(UV)
+	$(UV) venv --quiet --clear --python $(OTHER_PYTHON) .envs/other
+	$(UV) pip install --quiet --python .envs/other -r requirements-dev.lock -e .
+	.envs/other/bin/pytest -q -n 3 --dist worksteal $(QUICK_TESTS)
+
+docs: .envs/docs/.done
+	NO_MKDOCS_2_WARNING=1 .envs/docs/bin/mkdocs build --strict
 
 test-frameworks: .envs/frameworks/.done .envs/crewai/.done
 	$(MAKE) --no-print-directory --output-sync -j2 frameworks-pytest frameworks-mypy crewai-pytest
@@ -49,7 +65,7 @@ bench: .venv/.dev .envs/peer/.done $(NODE_MODULES)
 # For one parser or another time: make fuzz FUZZ="600 policies"
 FUZZ ?= 120
 fuzz: | $(UV)
-	$(UV) venv --quiet --allow-existing --python $(PYTHON) .envs/fuzz
+	$(VENV) --allow-existing .envs/fuzz
 	$(INSTALL) --python .envs/fuzz -r requirements.lock atheris -e .
 	.envs/fuzz/bin/python -m tests.fuzz.run $(FUZZ)
 
@@ -59,16 +75,17 @@ soak: .venv/.dev
 lock: | $(UV)
 	$(COMPILE) pyproject.toml -o requirements.lock
 	$(COMPILE) pyproject.toml --extra postgres --extra s3 --extra notify --group dev -c requirements.lock -o requirements-dev.lock
+	$(COMPILE) docs/requirements.in -o docs.lock
 	$(COMPILE) pyproject.toml $(FRAMEWORKS:%=--extra %) --group frameworks -o tests/frameworks/frameworks.lock
 	$(COMPILE) pyproject.toml --extra crewai --group framework-tests \
 		--override tests/frameworks/crewai-overrides.txt -o tests/frameworks/crewai.lock
 
 $(UV):
-	$(PYTHON) -m venv .envs/uv
+	python3 -m venv .envs/uv
 	.envs/uv/bin/pip install --quiet uv
 
 $(BIN)/python: | $(UV)
-	$(UV) venv --quiet --python $(PYTHON) .venv
+	$(VENV) .venv
 
 .venv/.run: requirements.lock pyproject.toml | $(BIN)/python
 	$(INSTALL) --python .venv -r $< -e .
@@ -78,20 +95,26 @@ $(BIN)/python: | $(UV)
 	$(INSTALL) --python .venv -r $< -e .
 	@touch $@ .venv/.run
 
+# The API reference is read from the source, so the package is not installed here.
+.envs/docs/.done: docs.lock | $(UV)
+	$(VENV) --clear $(@D)
+	$(UV) pip install --quiet --python $(@D) -r $<
+	@touch $@
+
 # The published automorph-sdk is a stranger's package with our import name, so it never shares our environment.
 .envs/peer/.done: benchmarks/peers.txt | $(UV)
-	$(UV) venv --quiet --allow-existing --python $(PYTHON) .envs/peer
+	$(VENV) --allow-existing .envs/peer
 	$(INSTALL) --python .envs/peer -r $<
 	@touch $@
 
 .envs/electrumx/.done: | $(UV)
-	$(UV) venv --quiet --allow-existing --python $(PYTHON) $(@D)
+	$(VENV) --allow-existing $(@D)
 	$(INSTALL) --python $(@D) 'e-x>=2,<3' plyvel
 	@touch $@
 
 # The second has a recent CrewAI, past its pin on mcp. Most of each is never imported, so none is compiled.
 .envs/frameworks/.done .envs/crewai/.done: .envs/%/.done: tests/frameworks/%.lock | $(UV)
-	$(UV) venv --quiet --clear --python $(PYTHON) $(@D)
+	$(VENV) --clear $(@D)
 	$(UV) pip install --quiet --python $(@D) --no-deps -r $< -e .
 	@touch $@
 
