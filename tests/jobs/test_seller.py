@@ -193,7 +193,8 @@ async def test_an_escrow_released_while_the_seller_was_away_is_claimed(world, bu
     await seller.__aexit__()
     world.sandbox.fail_payouts()
     await post_result(buyer, job.request_id, "by other means")
-    await job.run(check=accept)
+    await job.fund()
+    await call(buyer, "release_escrow", request_id=job.request_id)
     async with seller:
         await until(lambda: world.gain(bidder) == PAYOUT)
 

@@ -49,8 +49,8 @@ class SellerContext:
         return digest_of("sale", self.client.agent_id, request_id)
 
     def read_task(self, request: JsonObject) -> tuple[Task, SellerExchange]:
-        text = str(request.get("description", ""))
-        exchange = SellerExchange(self.client, request["id"], text, request.get("attachments"))
+        text, direct = str(request.get("description", "")), request.get("type") == "direct"
+        exchange = SellerExchange(self.client, request["id"], text, request.get("attachments"), direct=direct)
         return Task.from_request(request, exchange), exchange
 
 
