@@ -2,6 +2,7 @@ import asyncio
 import json
 import logging
 import threading
+import time
 from io import BytesIO
 from urllib.parse import urlsplit
 
@@ -20,7 +21,7 @@ from tests.support.stores import store_url  # noqa: F401
 
 READS = """about halts needs approvals approvals/history jobs jobs/abcd jobs/abcd/result jobs/abcd/files/0
 sellers runs budgets money wallet accounts/days accounts.csv verdict journal journal/1 export live"""
-WRITES = "halt resume verify approvals/ab/approve approvals/ab/deny jobs/abcd/decision"
+WRITES = "halt resume verify approvals/ab/approve approvals/ab/deny jobs/abcd/decision unpause"
 ROUTES = [("GET", path) for path in READS.split()] + [("POST", path) for path in WRITES.split()]
 
 
@@ -138,6 +139,14 @@ async def test_a_decision_is_taken_only_for_the_result_at_hand(http, jobs):
     assert jobs.decision(job.id) is None
     recorded = await post(http, decision, kind="release", digest=changed.digest)
     assert (recorded["state"], recorded["decision"]["digest"]) == ("delivered", changed.digest)
+
+
+async def test_an_answer_about_one_payment_is_not_taken_for_a_later_one(http, jobs):
+    first = add_job(jobs, state="unsure")
+    later = change_job(jobs, first, updated=time.time())
+    await post(http, f"jobs/{first.id}/decision", 409, kind="not_paid", updated=first.updated)
+    assert jobs.decision(first.id) is None
+    await post(http, f"jobs/{first.id}/decision", kind="not_paid", updated=later.updated)
 
 
 async def test_only_a_jobs_own_payment_is_shown_as_going_to_its_seller(http, guard, jobs):

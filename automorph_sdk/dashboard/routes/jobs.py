@@ -19,7 +19,9 @@ from automorph_sdk.dashboard.wire import (
     reply_with,
     reply_with_file,
 )
+from automorph_sdk.errors import InvalidArgumentsError, JobError
 from automorph_sdk.guard.admission.approvals import user_name
+from automorph_sdk.jobs import JobStore
 from automorph_sdk.jobs.records import DecisionKind
 
 _JOB = "/api/jobs/{id:[0-9A-Za-z-]+}"
@@ -30,6 +32,7 @@ class _Search(PageByTime):
     state: Text | None = None
     role: Literal["buyer", "seller"] | None = None
     provider: Text | None = None
+    batch: Text | None = None
 
 
 class _Result(Input):
@@ -39,6 +42,11 @@ class _Result(Input):
 class _Decision(_Result, kw_only=True):
     kind: DecisionKind
     value: Text | None = None
+    updated: float | None = None
+
+
+class _Batch(Input):
+    batch: Text
 
 
 class _Sellers(Page):
@@ -56,6 +64,7 @@ class JobRoutes:
             web.get(f"{_JOB}/result", self._result),
             web.get(_JOB + "/files/{index:[0-9]{1,4}}", self._file),
             web.post(f"{_JOB}/decision", self._decide),
+            web.post("/api/unpause", self._unpause),
             web.get("/api/sellers", self._sellers),
             web.get("/api/accounts/days", self._days),
             web.get("/api/accounts.csv", self._accounts),
@@ -83,15 +92,14 @@ class JobRoutes:
         )
 
     async def _decide(self, request: web.Request) -> web.Response:
-        decision, job, jobs = (
-            await arguments(request, _Decision),
-            request.match_info["id"],
-            self._views.job_store,
-        )
-        await jobs.store.call(
-            jobs.record_decision, job, decision.kind, decision.value, digest=decision.digest, by=user_name()
-        )
-        return await reply_with(self._views.job, job)
+        name, jobs = request.match_info["id"], self._views.job_store
+        await jobs.store.call(_record, jobs, name, await arguments(request, _Decision))
+        return await reply_with(self._views.job, name)
+
+    async def _unpause(self, request: web.Request) -> web.Response:
+        jobs = self._views.job_store
+        await jobs.store.call(_unpause, jobs, (await arguments(request, _Batch)).batch)
+        return await reply_with(self._views.jobs.needs)
 
     async def _sellers(self, request: web.Request) -> web.Response:
         page = await arguments(request, _Sellers)
@@ -102,3 +110,17 @@ class JobRoutes:
 
     async def _accounts(self, _: web.Request) -> web.Response:
         return await reply_with_file(self._views.money.write_accounts, "text/csv")
+
+
+def _record(jobs: JobStore, name: str, decision: _Decision) -> None:
+    with jobs.store.transaction(durable=True):
+        job = jobs.get(name)
+        # An answer about one payment must not be taken for a later one, which would then be made twice.
+        if decision.kind in ("paid", "not_paid") and decision.updated != job.updated:
+            raise JobError("the job has changed since it was read; look again", code="stale_decision")
+        jobs.record_decision(job.id, decision.kind, decision.value, digest=decision.digest, by=user_name())
+
+
+def _unpause(jobs: JobStore, batch: str) -> None:
+    if not any(jobs.queue.unpause(job.agent, batch) for job in jobs.list(1, batch=batch)):
+        raise InvalidArgumentsError(f"no batch {batch!r:.80} is paused", code="not_found")

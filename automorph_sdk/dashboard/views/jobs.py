@@ -49,11 +49,15 @@ class JobViews:
         others = [job for job in self.summaries(self._open()) if job["needs"] not in _QUESTIONS]
         refunds = [job for job in others if job["asks"]]
         idle = [job for job in others if job["idle"] and not job["asks"] and not job["awaits_approval"]]
+        paused = [{"id": batch, "reason": reason} for batch, reason in self._jobs.queue.pauses().items()]
         return {
-            "waiting": waiting + len(refunds) - sum(bool(job["decision"]) for job in asking + refunds),
+            "waiting": waiting
+            + len(refunds)
+            + len(paused)
+            - sum(bool(job["decision"]) for job in asking + refunds),
             "jobs": asking[::-1] + refunds,
-            "idle": idle[:_IDLE_JOBS_NAMED],
-            "more_idle": len(idle) > _IDLE_JOBS_NAMED,
+            "paused": paused,
+            "idle": {"jobs": idle[:_IDLE_JOBS_NAMED], "more": len(idle) > _IDLE_JOBS_NAMED},
         }
 
     def summaries(self, jobs: Iterable[JobRecord]) -> list[dict[str, Any]]:

@@ -172,6 +172,11 @@ async def test_doubts_and_stuck_jobs_are_settled_in_the_same_list(page, jobs):
     doubt = {"purpose": "escrow", "address": "bcrt1pexample", "amount": 4000}
     paid, unpaid = (add_job(jobs, state="unsure", doubt=doubt) for _ in range(2))
     stuck = add_job(jobs, state="chosen", problem="the wallet is empty")
+    add_job(jobs, state="draft", batch="june")
+    jobs.queue.pause("june", "the check rejected 3 sellers in a row")
+    await expect(page).to_have_title("(4) Automorph")
+    await expect(page.locator(".pause")).to_contain_text("june is pausedThe check rejected 3 sellers")
+    await button(page, "Let it go on").click()
     await expect(page).to_have_title("(3) Automorph")
     card = page.get_by_label(f"Job {paid.id}")
     await expect(card).to_have_text(re.compile("Did 4,000 sats leave the wallet.*Digest.*bcrt1pexample"))

@@ -9,7 +9,7 @@ import { approvalRow, idleWarning } from "../panels/approvals.js";
 import { decide, decided } from "../panels/decisions.js";
 import { entriesPanel } from "../panels/entries.js";
 import { addressOf, badges, otherSide, playTag, price, refundTime, seller } from "../panels/jobs.js";
-import { cardsPanel } from "../panels/needs.js";
+import { cardsOf, cardsPanel } from "../panels/needs.js";
 import { resultViewer } from "../panels/result.js";
 import { runActions } from "../panels/runs.js";
 
@@ -23,7 +23,7 @@ export function jobPage(route) {
 
   function show({ approvals, ...job }) {
     const pending = approvals.filter(({ status }) => status === "pending");
-    const cards = [...pending.map((approval) => ({ approval })), ...(job.asks ? [{ job }] : [])];
+    const cards = [...cardsOf("approval", pending), ...cardsOf("job", job.asks ? [job] : [])];
     needs.hidden = cards.length === 0;
     needs.show(cards);
     main.show([job]);

@@ -21,13 +21,16 @@ const ROLE_CHOICES = [
 ];
 
 export function jobsPage(route) {
-  const { provider } = route.query;
-  const list = panel("jobs", provider ? ["Jobs with the seller ", quoted(provider)] : "Jobs", {
+  const { provider, batch } = route.query;
+  const which = provider
+    ? [" with the seller ", quoted(provider)]
+    : batch && [" of the batch ", quoted(batch)];
+  const list = panel("jobs", ["Jobs", which], {
     empty: noJobs(),
     render: jobRow,
-    actions: provider && link("a.button", "#/jobs", "Show all sellers"),
+    actions: which && link("a.button", "#/jobs", "Show all jobs"),
   });
-  if (!provider) subscribe("money", (money) => list.summarise(openCount(money)), route);
+  if (!which) subscribe("money", (money) => list.summarise(openCount(money)), route);
   const fields = [
     searchBox("Search by task, seller or id"),
     choice("state", "State", STATE_CHOICES),

@@ -18,7 +18,7 @@ import {
   tree,
 } from "../lib/dom.js";
 import { ago, amount, clock, isAmount, sentence, timeLeft } from "../lib/format.js";
-import { addressOf, playTag, resumeCommand, seller } from "./jobs.js";
+import { addressOf, jobCommand, playTag, seller } from "./jobs.js";
 import { entriesOf } from "./runs.js";
 
 const HIGH_RISK = 70;
@@ -88,7 +88,7 @@ function particulars(approval) {
 
 export function idleWarning(job) {
   const advice =
-    job.role === "seller" ? "Start the seller again." : ["To go on, run ", resumeCommand(job), "."];
+    job.role === "seller" ? "Start the seller again." : ["To go on, run ", jobCommand("resume", job), "."];
   return el("p.notice.warn", el("strong", "Nothing is working on this job. "), advice);
 }
 

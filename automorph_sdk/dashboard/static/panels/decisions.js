@@ -1,10 +1,10 @@
 // A job that waits for a person. The page records the decision; the job's process or a worker carries it out.
 
 import { post } from "../lib/api.js";
-import { block, button, code, el, facts, input, link, set, toast } from "../lib/dom.js";
+import { block, button, code, el, facts, input, joined, link, set, toast } from "../lib/dom.js";
 import { ago, amount, sentence } from "../lib/format.js";
 import { idleWarning } from "./approvals.js";
-import { addressOf, playTag, price, refundTime, resumeCommand, seller } from "./jobs.js";
+import { addressOf, playTag, price, refundTime, jobCommand, seller } from "./jobs.js";
 import { resultViewer } from "./result.js";
 
 const DECIDED = {
@@ -17,10 +17,17 @@ const DECIDED = {
   refund: "to take the refund",
 };
 const WAYS_OUT = { cancel: "Cancel the job", retry: "Try again", refund: "Take the refund" };
+// The actions that need the key or further facts, and their commands.
+const COMMANDS = { correct: "correct", pay_again: "pay-again", confirm_refund: "refund" };
 
 export function decide(job, kind, field) {
   return async () => {
-    await post(`jobs/${job.id}/decision`, { kind, value: field?.value.trim() || null, digest: job.digest });
+    await post(`jobs/${job.id}/decision`, {
+      kind,
+      value: field?.value.trim() || null,
+      digest: job.digest,
+      updated: job.updated,
+    });
     toast(`Recorded: you decided ${DECIDED[kind]}.`);
   };
 }
@@ -47,7 +54,7 @@ function verdict(job, keep) {
 
 function payment(job, keep) {
   const { amount: due, address, purpose } = job.in_doubt ?? {};
-  const txid = keep("txid", () =>
+  const txid = keep(`txid ${job.updated}`, () =>
     input("Transaction id, if it was paid", { "aria-label": "Transaction id" }),
   );
   return {
@@ -68,6 +75,9 @@ function payment(job, keep) {
 
 function stuck(job) {
   const money = el("strong", price(job));
+  const byHand = Object.entries(COMMANDS)
+    .filter(([action]) => job.actions.includes(action))
+    .map(([, verb]) => jobCommand(verb, job));
   const ways = Object.entries(WAYS_OUT).filter(([kind]) => job.decisions.includes(kind));
   const choice = ([kind, label], index) =>
     button(index === ways.length - 1 ? "button.primary" : "button", label, decide(job, kind));
@@ -79,7 +89,7 @@ function stuck(job) {
     facts: [
       ["Seller", job.provider && seller(job)],
       ["Refund", refundTime(job)],
-      ["By hand", job.role === "buyer" && resumeCommand(job)],
+      ["By hand", byHand.length > 0 && joined(byHand, " or ")],
     ],
     controls: ways.length > 0 && el("footer", ways.map(choice)),
   };
@@ -104,8 +114,8 @@ export function decisionCard(job, keep) {
     el("header", el("h3", question.title, " ", playTag(job)), el("span.muted", ago(job.updated))),
     facts([
       ["For", link("a.scrolls.task", addressOf(job), block(job.task))],
-      ...(question.facts ?? []),
       ["Why", why && block(why)],
+      ...(question.facts ?? []),
     ]),
     question.body,
     job.decision && decided(job),

@@ -61,13 +61,17 @@ function showWaiting() {
 
 // Resume is elsewhere than Halt, so that pressing again cannot undo the halt.
 function showHalts(halts) {
-  const isHalted = halts.some((halt) => halt.run === null);
+  const isHalted = halts.some((halt) => halt.home);
   set(fill(find("#halt"), isHalted ? "Halted" : "Halt everything"), { "aria-disabled": isHalted });
   showList(find("#halts"), halts, ({ run, home }) => JSON.stringify([run, home]), haltBanner);
 }
 
 function haltBanner({ run, home, reason, at }) {
-  const what = run === null ? "Everything" : ["The run ", link("a", entriesOf(run), quoted(run))];
+  const what = home
+    ? "Everything"
+    : run
+      ? ["The run ", link("a", entriesOf(run), quoted(run))]
+      : "Everything on this store";
   return el(
     "div.banner.bad",
     el("p", el("strong", what, " is halted."), reason && [" Reason: ", quoted(reason), "."], [

@@ -35,7 +35,7 @@ export const addressOf = (job) => `#/jobs/${job.id}`;
 
 export const noJobs = () => ["No jobs yet. Start one with ", command('hire "Your task" --budget 5000')];
 
-export const resumeCommand = (job) => command(`jobs resume ${job.id.slice(0, 8)}`);
+export const jobCommand = (verb, job) => command(`jobs ${verb} ${job.id.slice(0, 8)}`);
 
 export const openCount = ({ open_jobs: open }) => open > 0 && `${count(open)} open`;
 

@@ -1,7 +1,8 @@
 // The one list of all that waits for a person.
 
-import { badge, el, find, line, link, set } from "../lib/dom.js";
-import { count, plural } from "../lib/format.js";
+import { post, withQuery } from "../lib/api.js";
+import { badge, button, el, find, line, link, quoted, set } from "../lib/dom.js";
+import { count, plural, sentence } from "../lib/format.js";
 import { panel } from "../lib/list.js";
 import { command, latest, subscribe } from "../lib/live.js";
 import { approvalCard } from "./approvals.js";
@@ -10,11 +11,13 @@ import { addressOf } from "./jobs.js";
 
 // A card that has just moved may be under a click that was aimed at another.
 const SETTLE_MS = 700;
+const CARDS = { approval: approvalCard, job: decisionCard, pause: pauseCard, idle: idleCard };
+
+export const cardsOf = (kind, subjects = []) => subjects.map((about) => ({ kind, about }));
 
 export function cardsPanel(empty) {
-  const render = ({ approval, job, idle, more }, keep) =>
-    approval ? approvalCard(approval, keep) : job ? decisionCard(job, keep) : idleCard(idle, more);
-  const keyOf = ({ approval, job }) => (approval ?? job)?.id ?? "idle";
+  const render = (item, keep) => CARDS[item.kind](item.about, keep);
+  const keyOf = ({ kind, about }) => `${kind} ${about.id}`;
   const list = panel("needs", "Needs you", { empty, keyOf, render });
   const show = list.show;
   list.show = (items) => {
@@ -40,12 +43,13 @@ export function needsPanel({ signal }) {
   function show() {
     const { approvals = {}, needs = {} } = latest;
     const cards = [
-      ...(approvals.oldest ?? []).map((approval) => ({ approval })),
-      ...(needs.jobs ?? []).map((job) => ({ job })),
+      ...cardsOf("approval", approvals.oldest),
+      ...cardsOf("pause", needs.paused),
+      ...cardsOf("job", needs.jobs),
     ];
+    const idle = cardsOf("idle", needs.idle?.jobs.length ? [needs.idle] : []);
     const waiting = (approvals.waiting ?? 0) + (needs.waiting ?? 0);
-    if (latest.approvals && latest.needs)
-      list.show([...cards, ...(needs.idle?.length ? [{ idle: needs.idle, more: needs.more_idle }] : [])]);
+    if (latest.approvals && latest.needs) list.show([...cards, ...idle]);
     list.summarise(
       waiting > 0 && badge(`${count(waiting)} waiting`, "warn"),
       waiting > cards.length && ` ${cards.length} are shown; the rest follow as you answer`,
@@ -57,7 +61,24 @@ export function needsPanel({ signal }) {
   return list;
 }
 
-function idleCard(jobs, more) {
+function pauseCard({ id: batch, reason }) {
+  return el(
+    "article.card.pause",
+    el("header", el("h3", "The batch ", el("strong", quoted(batch)), " is paused")),
+    el(
+      "p",
+      `${sentence(reason)}. Look at the `,
+      link("a", withQuery("#/jobs", { batch }), "batch's results"),
+      " first.",
+    ),
+    el(
+      "footer",
+      button("button.primary", "Let it go on", () => post("unpause", { batch })),
+    ),
+  );
+}
+
+function idleCard({ jobs, more }) {
   return el(
     "article.card.idle",
     el(
