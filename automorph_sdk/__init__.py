@@ -3,8 +3,7 @@
 from typing import TYPE_CHECKING
 
 from automorph_sdk._lazy import lazy_exports
-
-__version__ = "0.2.0"
+from automorph_sdk.version import __version__ as __version__
 
 _EXPORTS = {
     "errors": [

@@ -11,7 +11,7 @@ from collections import Counter
 from contextlib import asynccontextmanager
 
 import psutil
-from bench_jobs import fresh_home
+from market import fresh_home
 
 from automorph_sdk import JobError
 from automorph_sdk.client import AutomorphClient, register_new_agent

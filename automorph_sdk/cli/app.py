@@ -7,9 +7,9 @@ from importlib import import_module
 import click
 from click.shell_completion import CompletionItem
 
-from automorph_sdk import __version__
 from automorph_sdk.cli.output import note
 from automorph_sdk.errors import AutomorphError
+from automorph_sdk.version import __version__
 
 # Listed here so that --help imports none of them. Each is the module of its name, in its section's folder.
 SECTIONS = {

@@ -19,7 +19,17 @@ LIMITS = ("per_call", "per_hour", "per_day", "per_month", "per_run", "total")
 SHORTEST_ID = 4
 
 #: The SDK's own actions that a policy judges only where it names them, whatever its `unknown` says.
-UNLISTED_ARE_ALLOWED = ("hire", "refund", "wallet_send", "wallet_sweep", "raise_fee", "top_up")
+UNLISTED_ARE_ALLOWED = (
+    "hire",
+    "refund",
+    "wallet_send",
+    "wallet_sweep",
+    "raise_fee",
+    "top_up",
+    "judge_job",
+    "cancel_job",
+    "choose_bid",
+)
 #: The steps that the approval of a hire covers. The release is not among them.
 HIRE_STEPS = ("create_request", "update_bid_status", "pay", "fund_request")
 #: A budget for any of these counts all that a job costs.

@@ -184,6 +184,10 @@ class Guard:
             call, handling = tool_call(action, arguments or {}, Quote())
         return Admission(self._parts, self._judge, call, handling).foresee(halts=halts)
 
+    def withdraw(self, approval_id: str) -> None:
+        """Take back a request for approval whose call will not be made."""
+        self._judge.queue.end(approval_id, "withdrawn")
+
     def protect_key(self, private_key: str) -> None:
         """Block every call that holds this key, and keep it out of the journal."""
         if digits := self._judge.keys.add(private_key):

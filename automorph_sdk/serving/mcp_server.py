@@ -5,7 +5,7 @@ from typing import Any
 from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 
-from automorph_sdk import __version__
+from automorph_sdk.version import __version__
 
 
 def tool_server(name: str, **options: Any) -> Server[Any]:

@@ -328,3 +328,14 @@ async def test_a_job_logs_its_steps_and_payments_and_no_secret(world, buyer, cap
     ]
     assert "tool=release_escrow" in caplog.text
     assert buyer.identity.private_key not in caplog.text and "private task" not in caplog.text.lower()
+
+
+async def test_an_approval_outlives_the_process_that_asked_for_it(world, bidder, guarded):
+    client = guarded(review=["pay"])
+    job = await Job.create(client, "a task", budget=PRICE)
+    await bid_and_choose(job, bidder)
+    with client.guard.acting(wait=False), pytest.raises(ApprovalDeniedError) as pending:
+        await job.fund()
+    client.guard.approvals.approve(pending.value.approval_id)
+    await (await Job.load(client, job.id)).fund()
+    assert [each.status for each in client.guard.approvals.recent()] == ["used"]

@@ -10,7 +10,6 @@ import aiohttp
 from aiohttp.abc import AbstractStreamWriter
 from yarl import URL
 
-from automorph_sdk import __version__
 from automorph_sdk.client.transport.base import HEADER_MISMATCH, Delivery, RpcError, TransportError
 from automorph_sdk.client.transport.http_status import http_date, session_expired, status_error, turned_away
 from automorph_sdk.client.transport.mirrors import Mirrors
@@ -19,6 +18,7 @@ from automorph_sdk.client.transport.sse import SseParser
 from automorph_sdk.common.client_options import ClientOptions
 from automorph_sdk.errors import InvalidArgumentsError
 from automorph_sdk.signing.jsontext import MAX_MESSAGE_BYTES, JsonObject, dump_json, parse_json, too_large
+from automorph_sdk.version import __version__
 
 # Node and uvicorn close idle connections after 5 s, and a write sent into that race has no known outcome.
 _IDLE_SECONDS = 3

@@ -8,7 +8,6 @@ import asyncio
 from abc import abstractmethod
 from itertools import count
 
-from automorph_sdk import __version__
 from automorph_sdk.client.transport.base import (
     METHOD_NOT_FOUND,
     UNSUPPORTED_VERSION,
@@ -20,6 +19,7 @@ from automorph_sdk.client.transport.base import (
 )
 from automorph_sdk.common.client_options import ClientOptions
 from automorph_sdk.signing.jsontext import JsonObject
+from automorph_sdk.version import __version__
 
 STATELESS_VERSION = "2026-07-28"
 HANDSHAKE_VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")

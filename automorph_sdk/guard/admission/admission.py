@@ -223,9 +223,13 @@ class Admission:
                 note_clock(self._store, [MAIN, *self._context.budgets], spend.unit)
 
     def _fingerprint(self) -> str:
-        """A call that waits has an approval to itself. Any other finds one by its content."""
+        """A call that waits has an approval to itself. Any other finds one by its content.
+
+        So does a job's step, which the lease gives to one process, so that an answer outlives that process.
+        """
         call, surroundings = self._call, self._context
-        owner = self._id if surroundings.wait else (surroundings.details, sorted(surroundings.budgets))
+        shared = (surroundings.details, sorted(surroundings.budgets))
+        owner = self._id if surroundings.wait and not surroundings.is_job else shared
         return sha256(exact_text((owner, call.action, call.arguments, call.spend)).encode()).hexdigest()
 
     def _use_approval(self) -> str:
@@ -250,7 +254,12 @@ class Admission:
             timeout = policy.approval_timeout
         facts = self._facts() | {"risk_reasons": decision.risk_reasons, "grounds": decision.grounds}
         approval = self._queue.request(
-            self._fingerprint(), facts, self._context.run, timeout, self._secret_fields
+            self._fingerprint(),
+            facts,
+            self._context.run,
+            timeout,
+            self._secret_fields,
+            anew=self._context.wait,
         )
         command = self._queue.command("approve", approval.id)
         if self._context.wait:

@@ -199,7 +199,9 @@ class Queue(Approvals):
 
     def find(self, fingerprint: str) -> Approval | None:
         unspent = "fingerprint = ? AND expires > ? AND status IN ('pending', 'approved', 'denied')"
-        return next(iter(self._select(f"WHERE {unspent}", fingerprint, time.time())), None)
+        return next(
+            iter(self._select(f"WHERE {unspent} ORDER BY requested DESC", fingerprint, time.time())), None
+        )
 
     def request(
         self,
@@ -208,10 +210,13 @@ class Queue(Approvals):
         run: str | None,
         timeout: float,
         secret: tuple[str, ...],
+        *,
+        anew: bool = False,
     ) -> Approval:
+        """Ask a person, unless the call has been asked about. With `anew`, a denial does not count."""
         approval_id, now = new_id(), time.time()
         with self._store.transaction() as tx:
-            if existing := self.find(fingerprint):
+            if (existing := self.find(fingerprint)) and not (anew and existing.status == "denied"):
                 return existing
             if (waiting := self.count_pending()) >= MAX_PENDING:
                 raise ApprovalDeniedError(f"{waiting:,} calls wait for approval already", code="queue_full")

@@ -16,7 +16,7 @@ from automorph_sdk.guard.policy.policy import Budget
 AUDIENCE = "automorph-gateway"
 MAX_TOKEN_LENGTH = 32_000
 #: Look-ups and whole jobs.
-DEFAULT_SCOPE = ("get_*", "list_*", "search_*", "hire", "follow_job", "judge_job", "cancel_job")
+DEFAULT_SCOPE = ("get_*", "list_*", "search_*", "hire", "follow_job", "judge_job", "cancel_job", "choose_bid")
 DEFAULT_SECONDS = 3600
 MAX_SECONDS = 7 * 86_400
 MAX_DEPTH = 8

@@ -36,18 +36,20 @@ async def end(
     # A cancelled job's bill was counted in full if only its fee was paid.
     refunded = record.price if state == PurchaseState.REFUNDED or changes.get("fee") else None
 
-    def close_budget() -> None:
+    def close_with_guard() -> None:
         if guard and record.request_id:
             guard.budgets.close_job(record.request_id, refunded)
+        if guard and record.approval:
+            guard.withdraw(record.approval)
 
     def settle() -> None:
         if guard and guard.store is job.jobs.store:
-            close_budget()
+            close_with_guard()
         if state == PurchaseState.RELEASED:
             job.sellers.note(record, "accepted", judge)
 
     if guard and guard.store is not job.jobs.store:
-        await guard.store.call(close_budget)
+        await guard.store.call(close_with_guard)
     changes["exchange"] = await private.delete_files(job)
     await job.save(step or state.value, detail, state=state, also=settle, intent=None, **changes)
 

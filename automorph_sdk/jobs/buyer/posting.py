@@ -51,16 +51,26 @@ async def foresee_refusal(job: Purchase) -> str | None:
 
 
 async def _admit(job: Purchase) -> None:
-    """Let the policy judge the hire as a whole, where it has anything to say of that."""
+    """Let the policy judge the hire as a whole. A model's needs a person's approval, by every route."""
     record, guard = job.record, job.client.guard
-    if guard and not record.admitted and await guard.store.call(guard.judges_hire):
+    if guard is None or record.admitted:
+        return
+    by_model = record.details.get("caller") == "model"
+    if by_model and record.approval:
+        # A request that has lapsed ends the job, or the person would be asked again each hour.
+        asked = await guard.store.call(guard.approvals.get, record.approval)
+        if asked.status == "expired":
+            raise asked.denial()
+    with acting(needs_approval=["hire"] if by_model else None):
+        if not await guard.store.call(guard.judges_hire):
+            return
         terms = {name: getattr(record, name) for name in ("task", "budget", "chain", "provider", "skill")}
         arguments = {name: value for name, value in terms.items() if value is not None}
         ticket = await guard.admit_async(
             "hire", arguments, spend=(record.budget, record.chain), reserve=False
         )
-        await ticket.succeeded()
-        await job.save(admitted=True, admitted_by=ticket.approval_id)
+    await ticket.succeeded()
+    await job.save(admitted=True, admitted_by=ticket.approval_id, approval=None)
 
 
 async def _create(job: Purchase) -> str:

@@ -1,12 +1,12 @@
 """What the marketplace says about itself."""
 
-from automorph_sdk import __version__
 from automorph_sdk.common.names import did_you_mean
 from automorph_sdk.errors import ToolError
 from automorph_sdk.sandbox import settings
 from automorph_sdk.sandbox.market import Market
 from automorph_sdk.signing.jsontext import JsonObject
 from automorph_sdk.tools.schema import TOOLS
+from automorph_sdk.version import __version__
 
 NAME = "Automorph sandbox"
 

@@ -1,0 +1,202 @@
+"""Jobs in numbers: calls and disk for each, waiting, bursts, resuming, and a fleet on PostgreSQL.
+
+python -m benchmarks.scale [NAME ...]
+"""
+
+import asyncio
+import logging
+import os
+import sqlite3
+import sys
+import time
+from collections import Counter
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+from automorph_sdk import Job, JobError, Worker, hire, register_new_agent, submit
+from automorph_sdk.jobs import JobStore
+from automorph_sdk.sandbox import SandboxControls
+from benchmarks.market import market, task_text
+
+WORKER = """
+import logging, sys
+from automorph_sdk import AutomorphClient, Worker
+
+class Dots(logging.Handler):
+    def emit(self, record):
+        print(".", end="", flush=True)
+
+if sys.argv[1] == "count calls":
+    logging.getLogger("automorph_sdk.calls").addHandler(Dots())
+    logging.getLogger("automorph_sdk.calls").setLevel("DEBUG")
+Worker(AutomorphClient.from_profile("buyer"), checks={"any": bool}).run()
+"""
+
+
+async def new_buyer(url):
+    client, agent_id, _ = await register_new_agent("buyer", url, profile="buyer")
+    await asyncio.to_thread(SandboxControls(url).faucet, agent_id, 10**10)
+    return client
+
+
+def start_worker(mode="", **options):
+    return asyncio.create_subprocess_exec(sys.executable, "-c", WORKER, mode, **options)
+
+
+@contextmanager
+def counting_calls():
+    calls, logger, handler = Counter(), logging.getLogger("automorph_sdk.calls"), logging.Handler()
+    handler.emit = lambda record: calls.update([record.automorph.get("tool")])
+    logger.addHandler(handler)
+    logger.setLevel("DEBUG")
+    try:
+        yield calls
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel("NOTSET")
+
+
+def stored_bytes(client):
+    client.guard.journal.flush()
+    with closing(sqlite3.connect(client.guard.store.path)) as database:
+        database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+    return sum(file.stat().st_blocks * 512 for file in client.profile.directory.rglob("*"))
+
+
+async def one_job(count=300):
+    with market() as url:
+        async with await new_buyer(url) as client:
+            await hire(client, task_text(), budget=2000, window=0, check=bool)
+            before = stored_bytes(client)
+            with counting_calls() as calls:
+                for _ in range(count):
+                    await hire(client, task_text(), budget=2000, window=0, check=bool)
+            yield "marketplace calls for a job with one bidder", f"{calls.total() / count:.1f}", "12"
+            yield (
+                "the buyer's disk for that job",
+                f"{(stored_bytes(client) - before) / count / 1000:.1f} kB",
+                "20 kB",
+            )
+
+
+async def states_reach(client, state, count):
+    jobs = JobStore(client.guard.store)
+    while sum(each.jobs for each in await asyncio.to_thread(jobs.totals) if each.state == state) < count:
+        await asyncio.sleep(0.25)
+
+
+async def waiting(count=10_000, seconds=20):
+    """Each job is posted and has no bid, so that it looks for one whenever it may."""
+    with market(sellers=0) as url:
+        async with await new_buyer(url) as client:
+            from automorph_sdk.jobs.buyer import terms
+
+            terms._SANDBOX_LIMITS["first_bid"], before = 86_400, terms._SANDBOX_LIMITS["first_bid"]
+            for number in range(count):
+                await submit(client, f"1 task {number}", budget=2000, window=0)
+            terms._SANDBOX_LIMITS["first_bid"] = before
+            with (dots := Path(os.environ["AUTOMORPH_HOME"], "calls")).open("w") as log:
+                worker = await start_worker("count calls", stdout=log)
+            await states_reach(client, "bidding", count)
+            await asyncio.sleep(3)
+            process = psutil.Process(worker.pid)
+            calls, cpu = dots.stat().st_size, sum(process.cpu_times()[:2])
+            await asyncio.sleep(seconds)
+            name = f"{count:,} waiting jobs"
+            yield f"{name}: calls a second", f"{(dots.stat().st_size - calls) / seconds:.1f}", "10"
+            yield f"{name}: share of a core", f"{(sum(process.cpu_times()[:2]) - cpu) / seconds:.1%}", "5%"
+            yield f"{name}: memory", f"{process.memory_info().rss / 1e6:.0f} MB", "200 MB"
+            job = JobStore(client.guard.store).list(1)[0]
+            bidder, _, _ = await register_new_agent("bidder", url)
+            async with bidder:
+                began = time.perf_counter()
+                await bidder.call_tool("create_bid", {"request_id": job.request_id, "amount": 1000})
+                while (await Job.load(client, job.id)).state == "bidding":
+                    await asyncio.sleep(0.005)
+            yield (
+                f"{name}: from a bid to its acceptance",
+                f"{(time.perf_counter() - began) * 1000:.0f} ms",
+                "at once",
+            )
+            worker.terminate()
+            await worker.wait()
+
+
+async def burst(count=1000):
+    with market(sellers=3) as url:
+        async with await new_buyer(url) as client:
+            began = time.perf_counter()
+            hires = (hire(client, f"1 task {number}", budget=2000, check=bool) for number in range(count))
+            jobs = await asyncio.gather(*hires, return_exceptions=True)
+            released = sum(isinstance(job, Job) and job.state == "released" for job in jobs)
+            took = f"{released:,} released in {time.perf_counter() - began:.0f} s"
+            yield f"{count:,} hires at once, three sellers, default window", took, "all released"
+
+
+async def resuming():
+    """Each job was interrupted after its request had been posted, and before that was saved."""
+    for count in (200, 2000):
+        with market(sellers=0) as url:
+            async with await new_buyer(url) as client:
+                for number in range(count):
+                    job = await submit(client, f"task {number}.", budget=2000, window=3600)
+                    await interrupt_posting(job)
+                began = time.perf_counter()
+                await Worker(client).run_once()
+                each = f"{(time.perf_counter() - began) / count * 1000:.1f} ms"
+                assert not JobStore(client.guard.store).list(state="draft")
+                yield f"resuming each of {count:,} interrupted posts", each, "the same for both"
+
+
+async def interrupt_posting(job):
+    save = job._purchase.save
+
+    async def save_all_but_the_post(step="", *arguments, **changes):
+        if step == "posted":
+            raise JobError("interrupted")
+        await save(step, *arguments, **changes)
+
+    job._purchase.save = save_all_but_the_post
+    with suppress(JobError):
+        await job.post()
+
+
+async def fleet(count=400):
+    """The sandbox, the seller and the database share the machine with the workers."""
+    from tests.support.stores import postgres_server
+
+    for size in (1, 2, 4):
+        with market() as url:
+            os.environ["AUTOMORPH_STORE"] = postgres_server().new_store_url()
+            async with await new_buyer(url) as client:
+                for number in range(count):
+                    await submit(client, f"1 task {number}", budget=2000, window=0, check="any")
+                began, idle = time.perf_counter(), psutil.cpu_times().idle
+                workers = [await start_worker() for _ in range(size)]
+                await states_reach(client, "released", count)
+                took = time.perf_counter() - began
+                busy = 1 - (psutil.cpu_times().idle - idle) / took / psutil.cpu_count()
+                cpu = sum(sum(psutil.Process(each.pid).cpu_times()[:2]) for each in workers) / count
+                for worker in workers:
+                    worker.terminate()
+                    await worker.wait()
+            del os.environ["AUTOMORPH_STORE"]
+            found = f"{count / took * 86_400:,.0f} jobs a day; {cpu * 1000:.0f} ms of worker CPU each"
+            found += f"; machine {busy:.0%} busy"
+            yield f"{size} worker{'s' * (size > 1)} on PostgreSQL", found, ""
+
+
+MEASURES = {measure.__name__: measure for measure in (one_job, waiting, burst, resuming, fleet)}
+
+
+async def main(names):
+    print("| Work | Measured | Goal |\n|---|---|---|")
+    for name in names or MEASURES:
+        async for row in MEASURES[name]():
+            print(f"| {' | '.join(row)} |", flush=True)
+
+
+if __name__ == "__main__":
+    asyncio.run(main(sys.argv[1:]))
