@@ -108,7 +108,7 @@ class ManagedWallet(ABC):
 
     @abstractmethod
     def estimate_fee(self, payments: Sequence[Payment]) -> int:
-        """Return what miners would take for these payments now."""
+        """Return what miners would take for these payments now. An address that is not known is empty."""
 
     @abstractmethod
     def require_funds(self, amount: int) -> None:

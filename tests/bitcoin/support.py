@@ -43,3 +43,9 @@ def assert_accounts_match_the_chain(node, wallet, profile="default"):
 
 def drop_broadcasts(node):
     node.esplora.tamper = lambda path, _body, answer: None if path == "/api/tx" else answer()
+
+
+def pretend_mainnet(node):
+    """Have the Esplora adapter give mainnet's first block as its own."""
+    genesis = "000000000019d6689c085ae165831e934ff763ae46a2a6c172b3f1b60a8ce26f"
+    node.esplora.tamper = lambda path, _body, answer: (200, genesis) if path.endswith("height/0") else answer()

@@ -104,7 +104,6 @@ def test_the_seed_is_encrypted_and_needed_only_to_pay(node, home):
     node.deposit(locked.address(), 50_000)
     assert locked.balance() == (50_000, 0)
     assert isinstance(refused("no_passphrase", locked.pay, payment()), NotPaidError)
-    refused("wrong_passphrase", BitcoinWallet.from_profile(passphrase="wrong").pay, payment())
     assert not node.mempool()
     assert [BitcoinWallet.from_profile(passphrase="right").pay(payment())] == node.mempool()
     refused("wallet_exists", BitcoinWallet.create, network="regtest", node=node.esplora_url, encrypt=False)

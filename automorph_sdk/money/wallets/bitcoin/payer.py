@@ -174,7 +174,7 @@ class Payer(ManagedWallet):
         return address.script
 
     def _vsize(self, state: WalletState, payment: Payment, rate: float) -> int:
-        script = self._script(payment)
+        script = self._script(payment) if payment.address else _TAPROOT_SCRIPT
         inputs = planning.select(state.coins, script, payment.amount, rate)
         return planning.vsize(len(inputs) if inputs else 1, script)
 

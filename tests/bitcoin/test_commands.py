@@ -1,0 +1,116 @@
+"""`automorph wallet` and `automorph accounts`, on a real node."""
+
+import csv
+import io
+
+import pytest
+
+from automorph_sdk.client import register_new_agent_sync
+from automorph_sdk.client.profile import Profile
+from automorph_sdk.ptlc.address import script_to_address
+from automorph_sdk.ptlc.payout import key_scripts
+from automorph_sdk.sandbox import Sandbox
+from tests.bitcoin.support import drop_broadcasts, funded_wallet, pretend_mainnet
+from tests.support.bitcoin import new_address
+from tests.support.cli import at_terminal, automorph, automorph_json
+
+
+def setup(node, verb="create", network="regtest"):
+    return ["wallet", verb, "--network", network, "--node", node.esplora_url]
+
+
+def test_create_deposit_send_and_restore(node, home):
+    assert "needs a passphrase" in automorph(*setup(node), code=2).stderr
+    made = automorph_json(*setup(node), AUTOMORPH_PASSPHRASE="right")
+    assert automorph("wallet", "address").stdout == f"{made['address']}\n"
+    node.deposit(made["address"], 80_000)
+    send = ["wallet", "send", 30_000, "--to", to := new_address()]
+    assert "passphrase is wrong" in automorph(*send, code=2, AUTOMORPH_PASSPHRASE="wrong").stderr
+    sent = automorph_json(*send, AUTOMORPH_PASSPHRASE="right")
+    assert node.mempool() == [sent["txid"]]
+    assert "on their way" in automorph(*send, code=2).stderr
+    node.mine()
+    left = 50_000 - sent["miner_fee"]
+    assert node.received(to) == [30_000]
+    assert automorph_json("wallet", "balance") == {"confirmed": left, "pending": 0, "network": "regtest"}
+
+    listed = list(csv.DictReader(io.StringIO(automorph("accounts", "--csv").stdout)))
+    assert [(row["kind"], int(row["amount"])) for row in listed] == [
+        ("deposit", 80_000),
+        ("send", -30_000),
+        ("miner_fee", -sent["miner_fee"]),
+    ]
+    assert automorph_json("accounts", "--until", "2001-01-01") == []
+    assert f"Total: {left:,} sats" in automorph("accounts", "--since", listed[0]["time"][:10]).stdout
+
+    restore = [*setup(node, "restore"), "--no-passphrase", "--profile", "copy"]
+    assert "it has 2 words" in automorph(*restore, stdin="two words", code=2).stderr
+    assert automorph_json(*restore, stdin=made["mnemonic"].upper() + "\r\n")["confirmed"] == left
+
+
+def test_send_passes_the_guard_and_survives_a_lost_broadcast(node, home):
+    wallet, to = funded_wallet(node, 80_000), new_address()
+    (home / "profiles/default/policy.toml").write_text('[[budget]]\nunit = "bitcoin"\ntotal = 20_000\n')
+    automorph("wallet", "send", 19_900, "--to", to, code=9)
+    assert "for mainnet" in automorph(
+        "wallet", "send", 1000, "--to", "bc1qw508d6qejxtdg4y5r3zarvary0c5xw7kv8f3t4", code=8
+    ).stderr
+    drop_broadcasts(node)
+    assert "Do not pay again" in automorph("wallet", "send", 10_000, "--to", to, code=7).stderr
+    node.esplora.reset()
+    (first,) = automorph_json("wallet", "bump")
+    node.mine(3, only=[])
+    (second,) = automorph_json("wallet", "bump")
+    assert node.mempool() == [second["txid"]] and second["miner_fee"] > first["miner_fee"]
+    with Profile().open_guard() as guard:
+        assert guard.budgets.status()[0].spent_total == 10_000 + second["miner_fee"]
+        guard.halt()
+    automorph("wallet", "send", 1000, "--to", to, code=11)
+    assert sum(wallet.balance()) == 70_000 - second["miner_fee"]
+
+
+def test_a_sweep_takes_every_address_type_and_can_be_bumped(node):
+    funded_wallet(node, url=node.electrum_url)
+    with Sandbox(node=node.esplora_url) as sandbox:
+        client, _, _ = register_new_agent_sync("seller", sandbox.url, profile="default")
+        client.close()
+        addresses = [script_to_address(s, "regtest") for s in key_scripts(client.identity.public_key).values()]
+        sweep = ["wallet", "sweep", "--to", cold := new_address()]
+        assert "holds no confirmed" in automorph(*sweep, code=2).stderr
+        for address in addresses:
+            node.send(address, 20_000)
+        node.mine()
+        first = automorph_json(*sweep)
+        entry = node.rpc("getmempoolentry", first["txid"])
+        assert 2 <= first["miner_fee"] / entry["vsize"] < 2.03
+        second = automorph_json(*sweep, "--fee-rate", 5)
+        node.mine()
+        assert node.received(cold) == [second["amount"]] == [100_000 - second["miner_fee"]]
+        rows = automorph_json("accounts")
+    assert sum(row["amount"] for row in rows) == node.held(*addresses) == 0
+    assert [row["txid"] for row in rows if row["kind"] == "sweep"] == [second["txid"]]
+
+
+def test_mainnet_offers_a_budget_and_shows_a_code(node, home):
+    pretend_mainnet(node)
+    words = [*setup(node, network="mainnet"), "--no-passphrase"]
+    code, screen = at_terminal(words, ("daily budget now?", "y"), ("Sats a day", "70000"))
+    assert code == 0 and "Write these words down" in screen
+    with Profile().open_guard() as guard:
+        assert guard.budgets.status()[0].per_day == 70_000
+    assert "█" in at_terminal(["wallet", "address"])[1]
+    assert automorph_json("wallet", "set", "--max-fee-rate", 90)["confirmations"] == 3
+
+
+@pytest.mark.parametrize(
+    ("words", "code", "cause"),
+    [
+        (["wallet", "balance"], 2, "has no wallet"),
+        (["wallet", "create", "--network", "mainet", "--node", "DEAD"], 8, "not 'mainet'"),
+        (["wallet", "create", "--network", "signet", "--node", "DEAD"], 6, "cannot be reached"),
+        (["accounts", "--since", "31/01/2027"], 2, "write a date as"),
+    ],
+)
+def test_bad_input_is_named_and_leaves_nothing(home, dead_url, words, code, cause):
+    assert cause in automorph(*(word.replace("DEAD", dead_url) for word in words), code=code).stderr
+    assert not list(home.glob("profiles/*/wallet.json"))

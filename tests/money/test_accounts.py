@@ -1,0 +1,45 @@
+import csv
+import io
+
+from hypothesis import given, settings, strategies as st
+
+from automorph_sdk.money import Accounts, Movement
+from automorph_sdk.money.accounts import write_csv
+from automorph_sdk.store import Store
+from tests.support.stores import store_url  # noqa: F401
+
+DAY = 86_400
+
+
+def test_a_key_is_recorded_once_and_days_follow(store_url):  # noqa: F811
+    with Store(store_url) as store:
+        accounts, wei = Accounts(store), 9 * 10**20
+        escrow = Movement("a", "escrow", -wei, "ethereum", "t1", "job", "me", time=DAY)
+        accounts.record(escrow, escrow, Movement("zero", "bid_fee", 0, "ethereum"))
+        accounts.record(escrow._replace(txid="t2", time=0))
+        accounts.record(Movement("b", "payout", 500, "bitcoin", "t3", holder="you", time=3 * DAY))
+        accounts.record(Movement("c", "platform_fee", -20, "bitcoin", "t3", holder="you", time=3 * DAY))
+        assert accounts.rows(job="job") == accounts.rows(before=2 * DAY) == [escrow._replace(txid="t2")]
+        assert accounts.rows(holders=["me"]) != accounts.rows(holders=[]) == []
+        assert [row.key for row in accounts.rows(newest=2)] == ["c", "b"]
+        assert [total[1:] for total in accounts.by_day()] == [("ethereum", False, wei, 0), ("bitcoin", False, 0, 480)]
+        accounts.forget("a", "unknown")
+        assert accounts.by_day()[0].spent == 0 and len(accounts.by_day(2 * DAY)) == 1
+
+
+def test_a_deposit_gives_way_to_the_refund_that_it_was_in_either_order():
+    rows = [Movement("d", "deposit", 900, "bitcoin", "t"), Movement("r", "refund", 900, "bitcoin", "t")]
+    for order in (rows, rows[::-1]):
+        accounts = Accounts(Store(":memory:"))
+        accounts.record(*order)
+        assert [row.kind for row in accounts.rows()] == ["refund"]
+
+
+@settings(max_examples=60)
+@given(st.text("=+-@ \t\r\n\",;'x\0\u2028＝", max_size=8))
+def test_text_stays_text_in_csv(text):
+    write_csv([Movement("k", "escrow", -5, text, text, note=text)], file := io.StringIO())
+    (row,) = csv.DictReader(io.StringIO(file.getvalue()))
+    assert row["amount"] == "-5"
+    for cell in (row["chain"], row["txid"], row["note"]):
+        assert not cell.lstrip().startswith(tuple("=+-@＝")) and cell.isprintable()
