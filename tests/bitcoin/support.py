@@ -48,4 +48,6 @@ def drop_broadcasts(node):
 def pretend_mainnet(node):
     """Have the Esplora adapter give mainnet's first block as its own."""
     genesis = "000000000019d6689c085ae165831e934ff763ae46a2a6c172b3f1b60a8ce26f"
-    node.esplora.tamper = lambda path, _body, answer: (200, genesis) if path.endswith("height/0") else answer()
+    node.esplora.tamper = lambda path, _body, answer: (
+        (200, genesis) if path.endswith("height/0") else answer()
+    )

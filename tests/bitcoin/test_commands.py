@@ -52,9 +52,12 @@ def test_send_passes_the_guard_and_survives_a_lost_broadcast(node, home):
     wallet, to = funded_wallet(node, 80_000), new_address()
     (home / "profiles/default/policy.toml").write_text('[[budget]]\nunit = "bitcoin"\ntotal = 20_000\n')
     automorph("wallet", "send", 19_900, "--to", to, code=9)
-    assert "for mainnet" in automorph(
-        "wallet", "send", 1000, "--to", "bc1qw508d6qejxtdg4y5r3zarvary0c5xw7kv8f3t4", code=8
-    ).stderr
+    assert (
+        "for mainnet"
+        in automorph(
+            "wallet", "send", 1000, "--to", "bc1qw508d6qejxtdg4y5r3zarvary0c5xw7kv8f3t4", code=8
+        ).stderr
+    )
     drop_broadcasts(node)
     assert "Do not pay again" in automorph("wallet", "send", 10_000, "--to", to, code=7).stderr
     node.esplora.reset()
@@ -74,7 +77,9 @@ def test_a_sweep_takes_every_address_type_and_can_be_bumped(node):
     with Sandbox(node=node.esplora_url) as sandbox:
         client, _, _ = register_new_agent_sync("seller", sandbox.url, profile="default")
         client.close()
-        addresses = [script_to_address(s, "regtest") for s in key_scripts(client.identity.public_key).values()]
+        addresses = [
+            script_to_address(s, "regtest") for s in key_scripts(client.identity.public_key).values()
+        ]
         sweep = ["wallet", "sweep", "--to", cold := new_address()]
         assert "holds no confirmed" in automorph(*sweep, code=2).stderr
         for address in addresses:

@@ -22,7 +22,10 @@ def test_a_key_is_recorded_once_and_days_follow(store_url):  # noqa: F811
         assert accounts.rows(job="job") == accounts.rows(before=2 * DAY) == [escrow._replace(txid="t2")]
         assert accounts.rows(holders=["me"]) != accounts.rows(holders=[]) == []
         assert [row.key for row in accounts.rows(newest=2)] == ["c", "b"]
-        assert [total[1:] for total in accounts.by_day()] == [("ethereum", False, wei, 0), ("bitcoin", False, 0, 480)]
+        assert [total[1:] for total in accounts.by_day()] == [
+            ("ethereum", False, wei, 0),
+            ("bitcoin", False, 0, 480),
+        ]
         accounts.forget("a", "unknown")
         assert accounts.by_day()[0].spent == 0 and len(accounts.by_day(2 * DAY)) == 1
 

@@ -53,7 +53,9 @@ async def test_a_wallet_with_the_same_id_is_believed(store):
 
 
 async def test_a_first_version_bill_names_a_class_which_proves_nothing(store):
-    payment = {name: getattr(ESCROW, name) for name in ("key", "chain", "address", "amount", "purpose", "payer")}
+    payment = {
+        name: getattr(ESCROW, name) for name in ("key", "chain", "address", "amount", "purpose", "payer")
+    }
     with store.transaction() as tx:
         doc = json.dumps({"payments": [payment], "txids": [], "in_doubt": "Forgetful"})
         tx.execute("INSERT INTO bills VALUES ('job', ?)", (doc,))

@@ -1,6 +1,6 @@
 """Random histories of payments, bumps and blocks, with no node: the wallet's own rules must hold."""
 
-import os
+from dataclasses import replace
 
 from embit.script import Script
 from embit.transaction import Transaction, TransactionInput, TransactionOutput
@@ -10,14 +10,15 @@ from automorph_sdk.money.chains.blocks import read_transaction
 from automorph_sdk.money.wallets.bitcoin import planning
 from automorph_sdk.money.wallets.bitcoin.keys import KeyPath
 from automorph_sdk.money.wallets.bitcoin.state import Record, WalletState
-from dataclasses import replace
 
 SCRIPT = bytes(34)
 
 
 def record_of(outpoints, amounts, number, owned, **fields):
     inputs = [TransactionInput(bytes.fromhex(txid), vout) for txid, vout in outpoints]
-    raw = Transaction(2, inputs, [TransactionOutput(amount, Script(SCRIPT)) for amount in amounts]).serialize()
+    raw = Transaction(
+        2, inputs, [TransactionOutput(amount, Script(SCRIPT)) for amount in amounts]
+    ).serialize()
     return Record(read_transaction(raw).txid, raw, number, owned=owned, **fields)
 
 
@@ -26,7 +27,9 @@ def signed(state, plan, **fields):
     assert min(amounts) >= 330 and plan.fee >= planning.vsize(len(plan.inputs), SCRIPT, len(plan.change))
     owned = {vout: path for vout, (path, _) in enumerate(plan.change, 1)}
     terms = {"height": 0, "amount": -amounts[0], "fee": plan.fee, "signed_at": state.tip}
-    return record_of([coin.outpoint for coin in plan.inputs], amounts, len(state.records), owned, **terms, **fields)
+    return record_of(
+        [coin.outpoint for coin in plan.inputs], amounts, len(state.records), owned, **terms, **fields
+    )
 
 
 STEPS = st.one_of(
@@ -49,7 +52,9 @@ def test_money_is_conserved_and_no_payment_has_two_live_versions(deposits, steps
         if kind == "pay" and (plan := planning.plan_payment(state, SCRIPT, number, 3)):
             records.append(signed(state, plan, payment=str(step)))
         elif kind == "bump" and waiting:
-            if bump := planning.plan_bump(state, waiting[number % len(waiting)], number % 90, 60, frozenset()):
+            if bump := planning.plan_bump(
+                state, waiting[number % len(waiting)], number % 90, 60, frozenset()
+            ):
                 assert not state.children(bump.replaced) and bump.cost > 0
                 records.append(signed(state, bump.plan, payment=bump.replaced.payment, raised=bump.cost))
         elif kind == "mine" and (possible := [r for r in records if r.txid not in state.barred_by]):
