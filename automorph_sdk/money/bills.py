@@ -31,12 +31,19 @@ class Bill:
     dropped: list[str] = field(default_factory=list)
     #: What miners take: the estimate that the guard admitted, and once all is confirmed, the fact.
     miner_fee: int = 0
+    #: Whether the guard has admitted and counted the rest, which the wallet was too busy to pay at once.
+    admitted: bool = False
     #: What a newer release saved beside these fields.
     unknown: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)
 
     @property
     def due(self) -> list[Payment]:
         return [payment for payment in self.payments if self.txid(payment.purpose) is None]
+
+    @property
+    def is_counted(self) -> bool:
+        """Once a bill is begun, the budgets have counted all of it."""
+        return bool(self.txids) or self.admitted
 
     @property
     def cost(self) -> int:
@@ -74,7 +81,8 @@ class Bill:
             for item in saved["payments"]
         ]
         known = {
-            name: saved.pop(name) for name in {"txids", "in_doubt", "dropped", "miner_fee"} & saved.keys()
+            name: saved.pop(name)
+            for name in {"txids", "in_doubt", "dropped", "miner_fee", "admitted"} & saved.keys()
         }
         return cls(payments, **known, unknown=saved)
 

@@ -10,6 +10,8 @@ _SMALLEST_ESCROWS = {"bitcoin": 330 + 2 * 138}
 _MAINNET_DEPTH = 3
 #: The number of blocks within which a transaction should confirm.
 FEE_TARGET = 3
+#: Blocks that may pass a transaction over before its fee is raised.
+BUMP_AFTER_BLOCKS = 3
 
 
 class Tip(NamedTuple):
@@ -98,6 +100,12 @@ class AsyncChain:
 def default_depth(network: str) -> int:
     """Return the confirmations after which a transaction is taken as final."""
     return _MAINNET_DEPTH if network == "mainnet" else 1
+
+
+def raised_rate(present: float, estimate: float, cap: float) -> float | None:
+    """Return the rate to bump to, or None if the cap leaves no room for a step that nodes would take."""
+    rate = min(cap, max(estimate, present * 1.5, present + 1))
+    return rate if rate >= present + 1 else None
 
 
 def smallest_escrow(chain: str) -> int:

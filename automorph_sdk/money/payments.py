@@ -17,7 +17,7 @@ from automorph_sdk.guard.context import acting
 from automorph_sdk.money.accounts import Accounts, Movement, kind_of_payment
 from automorph_sdk.money.adapter import WalletAdapter, ask_wallet as ask_wallet, describe_failure
 from automorph_sdk.money.bills import Bill as Bill, declare_bills as declare_bills
-from automorph_sdk.money.wallet import NotPaidError, Payment, PaymentUnknownError, Wallet
+from automorph_sdk.money.wallet import WALLET_BUSY, NotPaidError, Payment, PaymentUnknownError, Wallet
 
 if TYPE_CHECKING:
     from automorph_sdk.guard import Guard
@@ -96,24 +96,36 @@ class Cashier:
         for payment in bill.due:
             if not _PLAIN_WORD.fullmatch(payment.address):
                 raise NotPaidError(f"the {payment.purpose}'s address {payment.address!r:.80} is malformed")
-        if not bill.txids:
+        if not bill.is_counted:
             bill.miner_fee = await self._quote_miners(bill, payer)
         await self._save(bill, durable=False)
         ticket = await self._admit(bill, payer, request_id, about or {})
         try:
-            await payer.reserve(bill.due, None if bill.txids else bill.miner_fee)
+            await payer.reserve(bill.due, None if bill.is_counted else bill.miner_fee)
             while bill.due:
                 if ticket:  # a wallet can take minutes over each payment
                     await ticket.require_not_halted()
                 await self._send(bill, payer)
+        except NotPaidError as error:
+            if error.code == WALLET_BUSY and not bill.admitted:  # so that nobody is asked at each try
+                await self._save(replace(bill, admitted=True))
+                bill.admitted = True
+            raise
         finally:
             # With a payment in doubt and none known, the reservation stays until the doubt is settled.
-            if ticket and bill.txids:
+            if ticket and bill.is_counted:
                 await ticket.succeeded()
             elif ticket and not bill.in_doubt:
                 await ticket.cancel()
-            if not (bill.txids or bill.in_doubt):
+            if not (bill.is_counted or bill.in_doubt):
                 await payer.release(bill.payments)
+
+    async def abandon(self, bill: Bill, wallet: Wallet | WalletAdapter | None, request_id: str) -> None:
+        """Give up the payments that are due, and what the wallet and the budgets have set aside for them."""
+        if wallet is not None:
+            await WalletAdapter.of(wallet).release(bill.due)
+        if self._guard and bill.is_counted and bill.due == bill.payments:
+            await self._store.call(self._guard.budgets.correct_job, request_id, 0, bill.payments[0].chain)
 
     async def follow(
         self, bill: Bill, wallet: Wallet | WalletAdapter | None, request_id: str | None = None
@@ -134,6 +146,7 @@ class Cashier:
             confirmed &= progress.confirmations >= payer.chain.depth
             if progress.txid is None:
                 bill.dropped.append(txid)
+                bill.admitted = False
                 continue
             bill.record(payment, progress.txid)
             fees += [] if progress.miner_fee is None else [progress.miner_fee]
@@ -164,15 +177,16 @@ class Cashier:
         )
         if self._guard is None:
             return None
+        if bill.admitted and (await self._store.call(self._guard.check, _ACTION)).code != "halted":
+            return None
         *fees, main = bill.due
         arguments = {**about, "address": main.address, "amount": main.amount, "chain": main.chain}
         arguments |= {"fee_address": fees[0].address, "fee": fees[0].amount} if fees else {}
         arguments |= {"miner_fee": bill.miner_fee} if bill.miner_fee else {}
         arguments |= {"request_id": request_id} if request_id else {}
-        # Once part of a bill is paid, the budgets have counted all of it.
-        spend = None if bill.txids else (bill.cost, main.chain)
+        spend, reason = (None, None) if bill.is_counted else ((bill.cost, main.chain), brake)
         return await self._guard.admit_async(
-            _ACTION, arguments, spend=spend, job=request_id, require_approval=None if bill.txids else brake
+            _ACTION, arguments, spend=spend, job=request_id, require_approval=reason
         )
 
     async def _send(self, bill: Bill, wallet: WalletAdapter) -> None:
@@ -252,7 +266,7 @@ class Cashier:
         await self._store.call_patiently(write)
 
     async def _square_budgets(self, bill: Bill) -> None:
-        await square_reservations(self._guard, self._name, _ACTION, ran=bool(bill.txids))
+        await square_reservations(self._guard, self._name, _ACTION, ran=bill.is_counted)
         if bill.miner_fee:  # A bump that was cut short may have been saved.
             await square_reservations(self._guard, self._name, _BUMP, ran=True)
 

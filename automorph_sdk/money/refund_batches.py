@@ -4,20 +4,31 @@ from __future__ import annotations
 
 import json
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, fields
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
     from automorph_sdk.store import Store
 
 _TABLE = """
 CREATE TABLE refund_batches (id TEXT PRIMARY KEY, gathering TEXT, doc TEXT NOT NULL);
-CREATE INDEX refund_batches_gathering ON refund_batches (gathering)
+CREATE INDEX refund_batches_gathering ON refund_batches (gathering);
+CREATE TABLE refund_batch_jobs (job TEXT PRIMARY KEY, batch TEXT NOT NULL)
 """
 #: Keeps a transaction small enough that replacing it is cheap.
 _MOST_JOBS = 100
+_TURN_SECONDS = 10
+
+
+class RefundVersion(NamedTuple):
+    txid: str
+    tx_hex: str
+    fee_rate: float
+    height: int | None
+    shares: dict[str, list[int]]
 
 
 @dataclass
@@ -50,43 +61,67 @@ class RefundBatches:
 
     def join(
         self, job: str, coins: list[dict[str, Any]], to: str, is_own: bool, gathering: str | None
-    ) -> RefundBatch:
-        """Add a job to the batch that is `gathering` such refunds, or to a new one."""
+    ) -> None:
+        """Move a job to the batch that is `gathering` such refunds, or to a new one."""
         with self._store.transaction() as tx:
+            self.leave(job)
             found = tx.one("SELECT id FROM refund_batches WHERE gathering = ?", (gathering,))
             name = found[0] if found else os.urandom(16).hex()
             if not found:
                 new = json.dumps(asdict(RefundBatch(name, to, is_own, gathering)))
                 tx.execute("INSERT INTO refund_batches VALUES (?, ?, ?)", (name, gathering, new))
-            with self.changing(name) as batch:
+            tx.execute("INSERT INTO refund_batch_jobs VALUES (?, ?)", (job, name))
+            with self.changing(job) as batch:
                 assert batch
                 batch.members[job] = coins
                 if len(batch.members) >= _MOST_JOBS:
                     batch.gathering = None
-        return batch
 
-    def leave(self, name: str, job: str) -> None:
+    def leave(self, job: str) -> None:
         """A batch goes with its last job."""
-        with self.changing(name) as batch:
-            if batch:
-                batch.members.pop(job, None)
+        with self._store.transaction() as tx:
+            with self.changing(job) as batch:
+                if batch:
+                    del batch.members[job]
+            tx.execute("DELETE FROM refund_batch_jobs WHERE job = ?", (job,))
 
-    def find(self, name: str) -> RefundBatch | None:
-        return _batch(self._document(name))
+    def of(self, job: str) -> RefundBatch | None:
+        return _batch(self._document(job))
 
     @contextmanager
-    def changing(self, name: str) -> Iterator[RefundBatch | None]:
-        """Yield a batch as it is now, and save what the block makes of it."""
-        with self._store.transaction(durable=True) as tx:
-            yield (batch := _batch(saved := self._document(name)))
+    def changing(self, job: str) -> Iterator[RefundBatch | None]:
+        """Yield a job's batch as it is now, and save what the block makes of it."""
+        with self._store.transaction() as tx:
+            yield (batch := _batch(saved := self._document(job)))
             if batch and batch.members:
-                row = (batch.gathering, json.dumps(saved | asdict(batch)), name)
+                row = (batch.gathering, json.dumps(saved | asdict(batch)), batch.id)
                 tx.execute("UPDATE refund_batches SET gathering = ?, doc = ? WHERE id = ?", row)
-            else:
-                tx.execute("DELETE FROM refund_batches WHERE id = ?", (name,))
+            elif batch:
+                tx.execute("DELETE FROM refund_batches WHERE id = ?", (batch.id,))
 
-    def _document(self, name: str) -> dict[str, Any]:
-        row = self._store.one("SELECT doc FROM refund_batches WHERE id = ?", (name,))
+    def take_turn(self, job: str, txid: str | None) -> RefundBatch | None:
+        """Close the batch for the caller to sign the version after `txid`, unless another is at that."""
+        with self.changing(job) as batch:
+            if (
+                not batch
+                or batch.txid != txid
+                or (len(batch.members) > 1 and time.time() < batch.signing_until)
+            ):
+                return None
+            batch.gathering, batch.signing_until = None, time.time() + _TURN_SECONDS
+        return batch
+
+    def add_version(self, job: str, version: RefundVersion) -> None:
+        with self._store.transaction(durable=True), self.changing(job) as batch:
+            if batch:
+                batch.versions[version.txid] = version.shares
+                batch.txid, batch.tx_hex, batch.fee_rate, batch.height, _ = version
+                batch.signing_until = 0
+
+    def _document(self, job: str) -> dict[str, Any]:
+        row = self._store.one(
+            "SELECT doc FROM refund_batches JOIN refund_batch_jobs ON batch = id WHERE job = ?", (job,)
+        )
         return dict(json.loads(row[0])) if row else {}
 
 

@@ -13,6 +13,8 @@ from automorph_sdk._lazy import lazy_exports
 from automorph_sdk.common.amounts import describe_amount
 from automorph_sdk.errors import InvalidArgumentsError, JobError
 
+#: The code of a `NotPaidError` from a wallet that has the money, and can pay once a block has come.
+WALLET_BUSY = "wallet_busy"
 #: In sat/vB. At this rate, the two payments of a job cost 18,480 sats.
 DEFAULT_MAX_FEE_RATE = 60.0
 

@@ -10,7 +10,14 @@ from dataclasses import replace
 
 from automorph_sdk.errors import AutomorphError, InvalidArgumentsError, StoreError
 from automorph_sdk.money.chains.server import ChainServer
-from automorph_sdk.money.wallet import ManagedWallet, NotPaidError, Payment, Progress, checked_fee_rate
+from automorph_sdk.money.wallet import (
+    WALLET_BUSY,
+    ManagedWallet,
+    NotPaidError,
+    Payment,
+    Progress,
+    checked_fee_rate,
+)
 from automorph_sdk.money.wallets.bitcoin import planning
 from automorph_sdk.money.wallets.bitcoin.keys import PrivateKeys, PublicKeys
 from automorph_sdk.money.wallets.bitcoin.outbox import Outbox
@@ -49,7 +56,7 @@ class Payer(ManagedWallet):
                 if not self._send_saved():
                     break
         raise NotPaidError(
-            "the wallet's coins are waiting for a block", code="wallet_busy", hint="Try again after the next."
+            "the wallet's coins are waiting for a block", code=WALLET_BUSY, hint="Try again after the next."
         )
 
     def _sign_and_save(self, payment: Payment, fee_rate: float | None) -> str | None:

@@ -4,11 +4,10 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from automorph_sdk.money.chain import BUMP_AFTER_BLOCKS, raised_rate
 from automorph_sdk.money.wallets.bitcoin.keys import CHANGE, KeyPath
 from automorph_sdk.money.wallets.bitcoin.state import Record, WalletCoin, WalletState
 
-#: Blocks that may pass a transaction over before its fee is raised.
-BUMP_AFTER_BLOCKS = 3
 #: Nodes take 25 unconfirmed transactions that build on each other. One place is left to the payee.
 MAX_UNCONFIRMED = 24
 #: The last of such a chain splits its change, so that after one block this many chains can grow.
@@ -34,12 +33,6 @@ def vsize(inputs: int, script: bytes, changes: int = 1) -> int:
     return math.ceil(
         _BASE_VSIZE + long_count + inputs * _INPUT_VSIZE + 9 + len(script) + changes * _CHANGE_VSIZE
     )
-
-
-def raised_rate(present: float, estimate: float, cap: float) -> float | None:
-    """Return the rate to bump to, or None if the cap leaves no room for a step that nodes would take."""
-    rate = min(cap, max(estimate, present * 1.5, present + 1))
-    return rate if rate >= present + 1 else None
 
 
 def largest_payment(coins: Sequence[WalletCoin], script: bytes, rate: float) -> int:
