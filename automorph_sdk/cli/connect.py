@@ -58,7 +58,7 @@ async def _register_on_sandbox(profile: Profile) -> None:
 
     from automorph_sdk.client.registration import register_new_agent
     from automorph_sdk.common.files import make_private_folder
-    from automorph_sdk.money.wallet import SandboxWallet
+    from automorph_sdk.money import SandboxWallet
 
     make_private_folder(profile.directory)
     # Two terminals may start at once.

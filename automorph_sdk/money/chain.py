@@ -5,8 +5,8 @@ from typing import NamedTuple, Protocol, runtime_checkable
 
 from automorph_sdk.common.callbacks import call_back
 
-#: No Taproot output under 330 sats is relayed, and a refund of 138 vB must leave one at 2 sat/vB.
-_SMALLEST_ESCROWS = {"bitcoin": 330 + 2 * 138}
+#: No Taproot output under 330 sats is relayed, and a refund of 138 vB must leave one at 1 sat/vB.
+_SMALLEST_ESCROWS = {"bitcoin": 470}
 _MAINNET_DEPTH = 3
 #: The number of blocks within which a transaction should confirm.
 FEE_TARGET = 3

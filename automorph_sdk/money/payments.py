@@ -15,7 +15,7 @@ from automorph_sdk.common import observer
 from automorph_sdk.errors import GuardError, InvalidArgumentsError, JobError, OutcomeUnknownError
 from automorph_sdk.guard.context import acting
 from automorph_sdk.money.accounts import Accounts, Movement, kind_of_payment
-from automorph_sdk.money.adapter import WalletAdapter, ask_wallet as ask_wallet, describe_failure
+from automorph_sdk.money.adapter import WalletAdapter, describe_failure
 from automorph_sdk.money.bills import Bill as Bill, declare_bills as declare_bills
 from automorph_sdk.money.wallet import WALLET_BUSY, NotPaidError, Payment, PaymentUnknownError, Wallet
 

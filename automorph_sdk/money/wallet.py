@@ -6,10 +6,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 from urllib.parse import quote
 
-from automorph_sdk._lazy import lazy_exports
 from automorph_sdk.common.amounts import describe_amount
 from automorph_sdk.errors import InvalidArgumentsError, JobError
 
@@ -161,28 +160,3 @@ def check_wallet(wallet: object) -> None:
         raise InvalidArgumentsError(
             f"a wallet needs a pay(payment) method, which {type(wallet).__name__} lacks"
         )
-
-
-_moved = lazy_exports(
-    __name__,
-    {
-        ".wallets.manual": ["ManualWallet", "ask_at_terminal", "has_terminal"],
-        ".wallets.sandbox": ["SandboxWallet", "sandbox_wallet"],
-    },
-)
-
-
-if TYPE_CHECKING:
-    from automorph_sdk.money.wallets.manual import (
-        ManualWallet as ManualWallet,
-        ask_at_terminal as ask_at_terminal,
-        has_terminal as has_terminal,
-    )
-    from automorph_sdk.money.wallets.sandbox import (
-        SandboxWallet as SandboxWallet,
-        sandbox_wallet as sandbox_wallet,
-    )
-
-
-def __getattr__(name: str) -> Any:
-    return _moved(name)

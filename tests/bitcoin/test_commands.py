@@ -20,7 +20,7 @@ def setup(node, verb="create", network="regtest"):
 
 
 def test_create_deposit_send_and_restore(node, home):
-    assert "needs a passphrase" in automorph(*setup(node), code=2).stderr
+    assert "needs a new passphrase" in automorph(*setup(node), code=2).stderr
     made = automorph_json(*setup(node), AUTOMORPH_PASSPHRASE="right")
     assert automorph("wallet", "address").stdout == f"{made['address']}\n"
     node.deposit(made["address"], 80_000)

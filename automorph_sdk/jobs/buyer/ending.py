@@ -1,14 +1,19 @@
 """Ending a purchase: releasing the escrow, cancelling, and following what the marketplace has settled."""
 
 import logging
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from automorph_sdk.common import observer
 from automorph_sdk.errors import AutomorphError, GuardError, InvalidArgumentsError, JobError, ToolError
 from automorph_sdk.guard.context import acting
 from automorph_sdk.jobs.buyer import private
-from automorph_sdk.jobs.buyer.funding import recover_bill
+from automorph_sdk.jobs.buyer.funding import abandon_bill, recover_bill
 from automorph_sdk.jobs.buyer.purchase import Purchase
+from automorph_sdk.jobs.buyer.refunding import accounting
+from automorph_sdk.jobs.buyer.refunding.coins import spent_for_good
+from automorph_sdk.jobs.buyer.refunding.transactions import leave_batch
 from automorph_sdk.jobs.marketplace import rate, read_escrow, write_once
 from automorph_sdk.jobs.states import PurchaseState
 from automorph_sdk.money.payments import square_reservations
@@ -29,12 +34,14 @@ async def end(
     *,
     step: str = "",
     judge: str | None = None,
+    refunded: int | None = None,
+    also: Callable[[], object] = lambda: None,
     **changes: Any,
 ) -> None:
-    """Every purchase ends here. Its budget and its seller's record change in the same commit."""
+    """Every purchase ends here. Its budget and its seller's record change in the same commit, with `also`."""
     record, guard = job.record, job.client.guard
     # A cancelled job's bill was counted in full if only its fee was paid.
-    refunded = record.price if state == PurchaseState.REFUNDED or changes.get("fee") else None
+    refunded = record.price if changes.get("fee") else refunded
 
     def close_with_guard() -> None:
         if guard and record.request_id:
@@ -43,6 +50,7 @@ async def end(
             guard.withdraw(record.approval)
 
     def settle() -> None:
+        also()
         if guard and guard.store is job.jobs.store:
             close_with_guard()
         if state == PurchaseState.RELEASED:
@@ -55,13 +63,43 @@ async def end(
 
 
 async def end_if_settled(job: Purchase) -> bool:
-    """End the job if the marketplace shows that its escrow was released or refunded."""
-    status = (await read_escrow(job)).get("status")
-    if status in (*_PAID_OUT, "refunded"):
-        await end(
-            job, PurchaseState.REFUNDED if status == "refunded" else PurchaseState.RELEASED, job.price_text
-        )
+    """End the job if the marketplace says that its escrow was released, or refunded and the chain agrees."""
+    escrow = await read_escrow(job)
+    if escrow.get("status") in _PAID_OUT:
+        await end(job, PurchaseState.RELEASED, job.price_text, also=lambda: leave_batch(job))
+    elif escrow.get("status") == "refunded":
+        if (coins := await spent_for_good(job)) is None:
+            await end_refunded_unseen(job, job.record.refund.get("txid"), "says the marketplace")
+        elif coins:
+            await end_refunded(job, await accounting.describe_spends(job, coins))
     return job.record.finished
+
+
+async def end_refunded(job: Purchase, spends: list[accounting.Spend]) -> None:
+    """End a job whose coins the chain shows to be spent."""
+    txid = spends[0].txid
+    await end(
+        job,
+        PurchaseState.REFUNDED,
+        f"{job.price_text}, by {txid}",
+        refunded=accounting.budget_returned(job, spends),
+        also=lambda: accounting.record_spends(job, spends),
+        spare_txids=[],
+        refund=job.record.refund | {"txid": txid},
+    )
+    observer.payment(job.record.id, "refund", job.record.price or 0, job.record.chain, txid)
+
+
+async def end_refunded_unseen(job: Purchase, txid: str | None, how: str) -> None:
+    """End a job whose refund there is no chain to show."""
+    await end(
+        job,
+        PurchaseState.REFUNDED,
+        f"{job.price_text}, {how}",
+        refunded=accounting.budget_returned(job, []),
+        also=lambda: accounting.record_unseen_refund(job, txid),
+    )
+    observer.payment(job.record.id, "refund", job.record.price or 0, job.record.chain, txid)
 
 
 async def _is_released(job: Purchase) -> bool:
@@ -114,6 +152,8 @@ async def cancel(job: Purchase, reason: str, step: str = "") -> None:
         )
     if job.record.intent == "create_request":
         await square_reservations(job.client.guard, job.record.id, "create_request", ran=False)
+    if bill:
+        await abandon_bill(job, bill)
     fee = bill.payments[0].amount if bill and bill.txid("bid fee") else None
     await end(job, PurchaseState.CANCELLED, reason, step=step, reason=reason[:1000], fee=fee)
 

@@ -5,18 +5,24 @@ from dataclasses import replace
 from typing import Any
 
 from automorph_sdk.common.amounts import describe_amount
-from automorph_sdk.errors import EscrowError, JobError, ToolError
+from automorph_sdk.errors import ConnectionFailedError, EscrowError, JobError, ToolError
 from automorph_sdk.jobs.buyer.maturity import chain_of, estimate_maturity
 from automorph_sdk.jobs.buyer.purchase import NextLook, Purchase
 from automorph_sdk.jobs.buyer.quotes import quote, require_durability
 from automorph_sdk.jobs.marketplace import read_escrow, write_once
 from automorph_sdk.jobs.states import PurchaseState as State
-from automorph_sdk.money import Payment, PaymentUnknownError
+from automorph_sdk.money import NotPaidError, Payment, PaymentUnknownError
 from automorph_sdk.money.bills import Bill
 from automorph_sdk.money.payments import Cashier
+from automorph_sdk.money.wallet import WALLET_BUSY
 
 #: A payment that the marketplace has not accepted is reported again after a part of the time waited so far.
 _SOONEST_RETRY, _LATEST_RETRY = 0.5, 60.0
+#: A person is told of a payment that has waited this long for the chain.
+_LONG_WAIT_SECONDS = 6 * 3600
+_FOR_THE_CHAIN = "for the chain to confirm the payment"
+#: The step that records each further payment of the escrow.
+PAYING_AGAIN = "paying again"
 
 
 def _cashier(job: Purchase) -> Cashier:
@@ -84,9 +90,11 @@ async def pay_again(job: Purchase) -> None:
         )
         await ticket.succeeded()
     spare = [*record.spare_txids, earlier]
-    await job.save(
-        "paying again", state=State.PAID, reason=None, spare_txids=spare, waiting_since=time.time()
-    )
+    await job.save(PAYING_AGAIN, state=State.PAID, reason=None, spare_txids=spare, waiting_since=time.time())
+
+
+async def abandon_bill(job: Purchase, bill: Bill) -> None:
+    await _cashier(job).abandon(bill, job.wallet, job.request_id)
 
 
 async def payments_due(job: Purchase) -> list[Payment]:
@@ -116,16 +124,43 @@ async def fund(job: Purchase, *, may_pay: bool = True) -> NextLook:
     if await _must_pay(job, bill):
         if not may_pay:
             return None
-        bill = await _pay(job, cashier, bill)
+        try:
+            bill = await _pay(job, cashier, bill)
+        except NotPaidError as error:
+            if error.code == WALLET_BUSY:
+                return await _wait(job, "for a block, to spend the wallet's coins")
+            if error.code in ("chain_unavailable", "chain_behind"):  # an outage like any other
+                raise ConnectionFailedError(str(error), code=error.code, hint=error.hint) from error
+            raise
     if bill is None or bill.due:
         return await _await_escrow(job)
     if job.record.state == State.CHOSEN:
         fee = sum(payment.amount for payment in bill.payments[:-1])
         detail = f"{job.price_text} into escrow, and a fee of {fee:,}"
         await job.save("paid", detail, state=State.PAID, intent=None, fee=fee, waiting_since=time.time())
-    if not await cashier.follow(bill, job.wallet, job.request_id):
-        return await _wait(job, "for the chain to confirm the payment")
-    return await _report_payment(job, bill)
+    # The budgets count a second payment of the escrow apart from the bill.
+    if await cashier.follow(bill, job.wallet, None if job.record.spare_txids else job.request_id):
+        if _is_waiting(job, _FOR_THE_CHAIN):  # The marketplace's time to accept it starts now.
+            await job.save("confirmed", " and ".join(bill.txids), waiting_since=time.time())
+        return await _report_payment(job, bill)
+    return await (_reopen(job, bill) if bill.due else _await_confirmation(job))
+
+
+async def _reopen(job: Purchase, bill: Bill) -> NextLook:
+    detail = f"{bill.due[0]} can never confirm, and is due again"
+    is_unpaid = job.record.state == State.PAID and not (bill.txid("escrow") or job.record.spare_txids)
+    await job.save("dropped", detail, state=State.CHOSEN if is_unpaid else job.record.state, intent="pay")
+    return time.time() + _SOONEST_RETRY
+
+
+async def _await_confirmation(job: Purchase) -> NextLook:
+    if time.time() > job.record.waiting_since + _LONG_WAIT_SECONDS:
+        told = (
+            f"The payment of job {job.record.id[:8]} has not confirmed for hours. The fee cap, the budget "
+            "or a halt may keep its fee from being raised. `automorph wallet bump` shows more."
+        )
+        await job.tell_a_person("job_stuck", told, "unconfirmed")
+    return await _wait(job, _FOR_THE_CHAIN)
 
 
 async def _pay(job: Purchase, cashier: Cashier, earlier: Bill | None) -> Bill:
@@ -137,16 +172,25 @@ async def _pay(job: Purchase, cashier: Cashier, earlier: Bill | None) -> Bill:
             hint=f"Run `automorph wallet create`, or pay by hand: `automorph jobs resume {record.id[:8]}`.",
         )
     await require_durability(job)
-    payments = await quote(job)  # also on a later try, by when the locktime may have passed
-    bill = earlier if earlier and earlier.txids else Bill(payments, [])
-    await job.save(intent="pay", escrow=await job.client.escrows.load(job.request_id))
+    if earlier and earlier.txid("escrow"):  # Its fee is due whatever has changed, or it cannot be refunded.
+        bill = earlier
+    else:
+        payments = await quote(job)  # also on a later try, by when the locktime may have passed
+        bill = earlier if earlier and earlier.is_counted else Bill(payments, [])
+    if job.record.intent != "pay" or not bill.is_counted:
+        await job.save(intent="pay", escrow=await job.client.escrows.load(job.request_id))
     about = {"provider": record.provider, "provider_name": record.provider_name, "task": record.task}
     await cashier.pay(bill, job.wallet, job.request_id, about=about)
     return bill
 
 
+def _is_waiting(job: Purchase, what: str = "") -> bool:
+    last = job.record.steps[-1]
+    return last.name == "waiting" and last.detail.startswith(what)
+
+
 async def _wait(job: Purchase, what: str) -> NextLook:
-    if job.record.state != State.STRANDED and job.record.steps[-1].name != "waiting":
+    if job.record.state != State.STRANDED and not _is_waiting(job, what.partition(":")[0]):
         await job.save("waiting", what)
     waited = time.time() - job.record.waiting_since
     return time.time() + min(max(_SOONEST_RETRY, waited / 8), _LATEST_RETRY)

@@ -1,16 +1,28 @@
 """What a purchase will cost, and whether the agent has the means: all that is checked before money leaves."""
 
+import logging
 import time
 
-from automorph_sdk.errors import InvalidArgumentsError, JobError, ToolError
+from automorph_sdk.common.amounts import describe_amount
+from automorph_sdk.errors import EscrowError, InvalidArgumentsError, JobError, ToolError
 from automorph_sdk.jobs.answers import read_request, whole
+from automorph_sdk.jobs.buyer.maturity import clocks
 from automorph_sdk.jobs.buyer.private import require_live_link
 from automorph_sdk.jobs.buyer.purchase import FRESH_SECONDS, Purchase
 from automorph_sdk.jobs.buyer.terms import DEFAULT_MAX_FEE
 from automorph_sdk.jobs.runtime import ABOUT_SECONDS
-from automorph_sdk.money import Payment
+from automorph_sdk.money import Payment, WalletAdapter
+from automorph_sdk.money.chain import default_depth
+from automorph_sdk.money.wallets.default import serves_network
 from automorph_sdk.ptlc.address import parse_address
+from automorph_sdk.ptlc.locktime import BLOCK_SECONDS, describe_locktime
+from automorph_sdk.ptlc.taproot import FIRST_TIMESTAMP
 from automorph_sdk.tools import TOOLS
+
+log = logging.getLogger(__name__)
+
+#: The blocks that must be left once a payment is confirmed, on mainnet and off it.
+_BLOCKS_TO_SPARE = {True: 12, False: 5}
 
 
 def _payment(job: Purchase, purpose: str, address: object, amount: int) -> Payment:
@@ -37,6 +49,7 @@ async def require_means(job: Purchase, fees: int) -> None:
         return
     if job.wallet:
         await require_durability(job)
+        await _require_same_network(job, job.wallet)
         await job.wallet.require_funds(record.budget + fees, record.chain)
     if record.chain in job.runtime.registered_chains:
         return
@@ -60,6 +73,59 @@ async def require_means(job: Purchase, fees: int) -> None:
     job.runtime.registered_chains.add(record.chain)
 
 
+async def _require_same_network(job: Purchase, wallet: WalletAdapter) -> None:
+    """Addresses alone cannot tell one test network from another, or regtest from play money."""
+    if not wallet.is_managed:
+        return
+    if job.record.chain != "bitcoin":
+        theirs: object = job.record.chain
+    elif await job.runtime.has_play_money():
+        theirs = "the sandbox's play chain"
+    else:
+        theirs = (await job.runtime.recent_answer("get_about", ABOUT_SECONDS)).get("bitcoinNetwork")
+        if theirs is None or serves_network(str(wallet.network), theirs):
+            return
+    raise InvalidArgumentsError(
+        f"the wallet is on Bitcoin's {wallet.network}, and this job is paid on {theirs!s:.40}",
+        code="wrong_network",
+        hint="Nothing was paid. Use a profile whose wallet is on the marketplace's network.",
+    )
+
+
+async def _require_time_to_confirm(
+    job: Purchase, wallet: WalletAdapter, locktime: int, network: object
+) -> None:
+    """A seller does no work for an escrow that could be refunded before the work is done."""
+    if job.record.chain != "bitcoin" or job.record.play_money:
+        return
+    height, now = await clocks([wallet], "bitcoin")
+    if locktime >= FIRST_TIMESTAMP:
+        left = (locktime - now) // BLOCK_SECONDS
+    elif height is not None:
+        left = locktime - height
+    else:
+        return
+    on_mainnet = serves_network("mainnet", network)
+    depth = wallet.chain.depth if wallet.chain else default_depth("mainnet" if on_mainnet else "test")
+    if left < (least := depth + _BLOCKS_TO_SPARE[on_mainnet]):
+        raise EscrowError(
+            f"the refund locktime, {describe_locktime(locktime)}, is about {max(0, left)} blocks away, and a "
+            f"payment needs {least} to confirm and be worked for",
+            code="locktime_near",
+            hint="The escrow was not paid. Hire again, which sets a new locktime.",
+        )
+
+
+async def _warn_of_fees(job: Purchase, wallet: WalletAdapter, payments: list[Payment]) -> None:
+    if not wallet.is_managed or any(step.name == "warning" for step in job.record.steps):
+        return
+    fees = sum(payment.amount for payment in payments[:-1]) + await wallet.miner_fee(payments)
+    if fees > payments[-1].amount:
+        detail = f"fees of about {describe_amount(fees, 'bitcoin')} exceed the price of {job.price_text}"
+        log.warning("job %s: %s", job.record.id, detail)
+        await job.save("warning", detail)
+
+
 async def require_durability(job: Purchase) -> None:
     """Real money leaves only if the key and the job will outlive this process."""
     if job.record.play_money or await job.runtime.has_play_money():
@@ -79,8 +145,17 @@ async def require_durability(job: Purchase) -> None:
 
 async def quote(job: Purchase) -> list[Payment]:
     """Return the payments that fund the job, checked against the signed terms and the job's limits."""
+    payments = await _checked_payments(job)
+    if job.wallet:
+        await _warn_of_fees(job, job.wallet, payments)
+    return payments
+
+
+async def _checked_payments(job: Purchase) -> list[Payment]:
     require_live_link(job)
     record, client, wallet = job.record, job.client, job.wallet
+    if wallet:
+        await _require_same_network(job, wallet)
     about = await job.runtime.recent_answer("get_about", ABOUT_SECONDS)
     network = (wallet.network if wallet else None) or about.get("bitcoinNetwork")
     job.height_at_payment = height = (
@@ -88,6 +163,8 @@ async def quote(job: Purchase) -> list[Payment]:
     )
     terms = await client.escrows.check_terms(client, job.request_id, network=network, height=height)
     assert record.price and terms.chain == record.chain
+    if wallet and terms.locktime:
+        await _require_time_to_confirm(job, wallet, terms.locktime, network)
     if time.monotonic() > job.bid_checked_at + FRESH_SECONDS:
         bid = await job.signed("get_bid", bid_id=record.bid_id)
         if (bid["status"], whole(bid["amount"])) != ("accepted", record.price):

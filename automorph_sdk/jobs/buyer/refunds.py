@@ -1,22 +1,34 @@
 """Taking a purchase's money back. A refund is open until it is seen to be done, and its fee can be raised."""
 
+import asyncio
 import time
 from contextlib import suppress
+from dataclasses import asdict
 from typing import Any
 
 from automorph_sdk import ptlc
 from automorph_sdk.common.amounts import describe_amount
-from automorph_sdk.errors import ConnectionFailedError, InvalidArgumentsError, JobError, ToolError
-from automorph_sdk.escrow.book import Coin as EscrowCoin
+from automorph_sdk.errors import (
+    ConnectionFailedError,
+    EscrowError,
+    GuardError,
+    InvalidArgumentsError,
+    JobError,
+    ToolError,
+)
 from automorph_sdk.escrow.refunds import RefundOutcome, refund_request, sign_refund
-from automorph_sdk.jobs.buyer.ending import end, end_if_settled
+from automorph_sdk.jobs.buyer.ending import end_if_settled, end_refunded, end_refunded_unseen
 from automorph_sdk.jobs.buyer.maturity import chain_of, still_to_go
 from automorph_sdk.jobs.buyer.purchase import NextLook, Purchase
+from automorph_sdk.jobs.buyer.refunding import accounting, transactions
+from automorph_sdk.jobs.buyer.refunding.coins import coins_to_refund, escrow_coins, spent_for_good
+from automorph_sdk.jobs.buyer.refunding.gathering import gather, gathering_name
 from automorph_sdk.jobs.states import PurchaseState as State
-from automorph_sdk.money.chain import Coin
 from automorph_sdk.money.payments import square_reservations
-from automorph_sdk.ptlc.refund import DEFAULT_FEE_RATE
 from automorph_sdk.ptlc.taproot import FIRST_TIMESTAMP
+
+#: How long a job waits to learn the id of a refund that another job is signing.
+_SIGNING_SECONDS = 5.0
 
 
 async def own_address(job: Purchase) -> str | None:
@@ -26,16 +38,10 @@ async def own_address(job: Purchase) -> str | None:
     return ptlc.payout_address(job.public_key, "regtest") if job.record.play_money else None
 
 
-async def _coins(job: Purchase) -> list[Coin] | None:
-    """Return every coin that was sent to the escrow's address, if a chain shows them."""
-    chain, address = await chain_of(job), job.record.escrow.get("terms", {}).get("escrow_address")
-    return list(await chain.coins(address)) if chain and address else None
-
-
 async def take_if_due(job: Purchase) -> NextLook:
     """Take the refund if it has matured, and nothing is needed from a person. Never after a release."""
-    if job.record.state == State.REFUND_DUE and await _can_refund_alone(job):
-        await refund(job)
+    if job.record.state == State.REFUND_DUE and await _can_refund_alone(job) and await _is_untouched(job):
+        await refund(job, unasked=True)
     return None
 
 
@@ -63,33 +69,53 @@ async def _can_refund_alone(job: Purchase) -> bool:
     return False
 
 
-async def refund(job: Purchase, to: str | None = None, fee_rate: float | None = None) -> RefundOutcome:
+async def _is_untouched(job: Purchase) -> bool:
+    """An unspent escrow may have been released by another route, and a payout must not be outbid."""
+    with suppress(ConnectionFailedError, ToolError):
+        if await end_if_settled(job):
+            return False
+    if (coins := await escrow_coins(job)) and all(coin.spent_by for coin in coins):
+        await _is_done(job)
+        return False
+    return True
+
+
+async def refund(
+    job: Purchase, to: str | None = None, fee_rate: float | None = None, *, unasked: bool = False
+) -> RefundOutcome:
+    """With `unasked`, take along every other job that could be refunded unasked."""
     if job.record.chain != "bitcoin":
         return await _ask_marketplace(job, to)
-    wallet = job.wallet if job.wallet and job.wallet.can_broadcast else None
-    if wallet:
-        await _require_maturity(job)
-        if job.record.refund and await _is_done(job):
-            return RefundOutcome("bitcoin", job.record.refund.get("txid"))
-    transaction = await _sign(job, to, fee_rate)
-    if not wallet:
-        stays = job.record.state == State.REFUNDING
-        detail = f"refund {transaction.txid}, yet to be broadcast"
-        await job.save("signed", detail, **{} if stays else _in(job, State.REFUND_DUE))
-        return RefundOutcome("bitcoin", transaction.txid, transaction)
-    before = job.record.state
-    # A broadcast is safe to repeat, and must not depend on a marketplace that may be gone.
-    await job.save("refunding", f"by {transaction.txid}", durable=True, **_in(job, State.REFUNDING))
+    if not (job.wallet and job.wallet.can_broadcast):
+        return await _sign_for_a_person(job, to, fee_rate)
+    await _require_maturity(job)
+    if job.record.refund and await _is_done(job):
+        return RefundOutcome("bitcoin", job.record.refund.get("txid"))
+    batch = earlier = await transactions.batch_of(job)
+    if batch is None or to not in (None, batch.to):
+        is_shared = to is None and fee_rate is None and not job.record.refund and bool(await chain_of(job))
+        await _join(job, to, fee_rate, is_shared=is_shared)
+        if is_shared:
+            await gather(job, _join_if_untouched if unasked else None)
+        batch = await transactions.batch_of(job)
+    assert batch
     try:
-        await wallet.broadcast(transaction.txHex)
-    except ToolError:  # perhaps because an earlier try went through, or the seller has been paid
+        if fee_rate is not None or not batch.tx_hex:
+            rate = await transactions.going_rate(job) if fee_rate is None else fee_rate
+            await transactions.send_next_version(job, batch, rate, exact=fee_rate is not None)
+        else:
+            await transactions.keep_going(job, batch)
+    except (EscrowError, GuardError, ToolError):  # perhaps since a refund went through, or the payout did
         if await _is_done(job) and job.record.state == State.REFUNDED:
             return RefundOutcome("bitcoin", None)
-        if before != State.REFUNDING:
-            await job.save(**_in(job, State.REFUND_DUE))
+        if earlier is None and len(batch.members) == 1 and job.record.state == State.REFUNDING:
+            await job.save(state=State.REFUND_DUE, refund={}, also=lambda: transactions.leave_batch(job))
         raise
+    gives_up = time.monotonic() + _SIGNING_SECONDS
+    while not (txid := await _note_version(job)) and time.monotonic() < gives_up:  # noqa: ASYNC110
+        await asyncio.sleep(0.05)
     await _is_done(job)
-    return RefundOutcome("bitcoin", transaction.txid)
+    return RefundOutcome("bitcoin", txid)
 
 
 def _in(job: Purchase, state: State) -> dict[str, Any]:
@@ -97,39 +123,73 @@ def _in(job: Purchase, state: State) -> dict[str, Any]:
     return {} if job.record.finished else {"state": state}
 
 
-async def _sign(job: Purchase, to: str | None, fee_rate: float | None) -> ptlc.Refund:
-    record, book, earlier = job.record, job.client.escrows, job.record.refund
-    is_own = to is None and earlier.get("is_own", True)
+async def _terms(job: Purchase, to: str | None) -> tuple[list[ptlc.EscrowInfo], str, bool]:
+    """Return the coins to refund, where they go, and whether that is known to be the agent's own."""
+    earlier = job.record.refund
+    is_own = bool(await job.wallet.owns(to) if to and job.wallet else not to and earlier.get("is_own", True))
     if not (to := to or earlier.get("to") or await own_address(job)):
         raise InvalidArgumentsError(
             "a Bitcoin refund needs an address to go to", hint="Give an address of your wallet, with --to."
         )
-    seen = None
-    with suppress(ConnectionFailedError):  # The saved coins are enough.
-        seen = await _coins(job)
-    for coin in seen or ():
-        if coin.confirmations:
-            await book.remember_coin(job.request_id, EscrowCoin(coin.txid, coin.vout, coin.amount))
-    spent = {(coin.txid, coin.vout) for coin in seen or () if coin.spent_confirmations}
-    coins = [
-        coin
-        for coin in await book.coins(job.client, job.request_id)
-        if (coin.fundingTxid, coin.fundingVout) not in spent
-        # Once a job has ended, its escrow may be the seller's to claim.
-        and (not record.finished or coin.fundingTxid in record.spare_txids)
-    ]
-    if not coins:
+    if not (coins := await coins_to_refund(job)):
         await _is_done(job)
         raise JobError(
             "no coin that is known to be in the escrow is left to refund",
             code="no_escrow",
             hint="Your wallet shows which coin was paid; `automorph refund --coin` takes it.",
         )
-    rate = earlier.get("fee_rate", DEFAULT_FEE_RATE) if fee_rate is None else fee_rate
-    transaction = await sign_refund(job.client, coins, to, fee_rate=rate, own_address=is_own)
-    signed = {"txid": transaction.txid, "to": to, "is_own": is_own, "fee_rate": rate, "at": time.time()}
-    await job.save(refund=signed, escrow=await book.load(job.request_id))
-    return transaction
+    return coins, to, is_own
+
+
+async def _join(job: Purchase, to: str | None, fee_rate: float | None, *, is_shared: bool) -> None:
+    """Hand the job's coins to a batch. From then on another job may sign them, so no release can be sent."""
+    coins, to, is_own = await _terms(job, to)
+    # Whatever is wrong with the address, the rate or a coin is raised here, and spoils no other job's refund.
+    ptlc.build_refund_psbt(coins, job.public_key, to, fee_rate=1 if fee_rate is None else fee_rate)
+    terms = ([asdict(coin) for coin in coins], to, is_own, gathering_name(job.record) if is_shared else None)
+    await job.save(
+        durable=True,
+        refund={"to": to, "is_own": is_own, "at": time.time()},
+        escrow=await job.client.escrows.load(job.request_id),
+        also=lambda: transactions.batches(job).join(job.record.id, *terms),
+        **_in(job, State.REFUNDING),
+    )
+
+
+async def _join_if_untouched(job: Purchase) -> None:
+    if not job.record.release_sent and await _is_untouched(job):
+        await _join(job, None, None, is_shared=True)
+
+
+async def _note_version(job: Purchase) -> str | None:
+    """Show the batch's newest transaction on the job, and return its id."""
+    batch = await transactions.batch_of(job)
+    if batch and batch.txid and batch.txid != job.record.refund.get("txid"):
+        sent = {"txid": batch.txid, "to": batch.to, "fee_rate": batch.fee_rate}
+        await job.save("refunding", f"by {batch.txid}", refund=job.record.refund | sent)
+    return batch.txid if batch else None
+
+
+async def _sign_for_a_person(job: Purchase, to: str | None, fee_rate: float | None) -> RefundOutcome:
+    coins, to, is_own = await _terms(job, to)
+    if fee_rate is None:
+        rate = job.record.refund.get("fee_rate") or await transactions.going_rate(job)
+        fee_rate = transactions.affordable_rate(job, coins, to, rate)
+    transaction = await sign_refund(job.client, coins, to, fee_rate=fee_rate, own_address=is_own)
+    await job.save(
+        "signed",
+        f"refund {transaction.txid}, yet to be broadcast",
+        refund={
+            "txid": transaction.txid,
+            "to": to,
+            "is_own": is_own,
+            "fee_rate": fee_rate,
+            "at": time.time(),
+        },
+        escrow=await job.client.escrows.load(job.request_id),
+        **{} if job.record.state == State.REFUNDING else _in(job, State.REFUND_DUE),
+    )
+    return RefundOutcome("bitcoin", transaction.txid, transaction)
 
 
 async def _ask_marketplace(job: Purchase, to: str | None) -> RefundOutcome:
@@ -146,44 +206,56 @@ async def _ask_marketplace(job: Purchase, to: str | None) -> RefundOutcome:
         if await end_if_settled(job) and job.record.state == State.REFUNDED:
             return RefundOutcome(record.chain, None)
         raise
-    await end(job, State.REFUNDED, f"{job.price_text}, by {outcome.txid}")
+    await end_refunded_unseen(job, outcome.txid, f"by {outcome.txid}")
     return outcome
 
 
 async def follow(job: Purchase) -> NextLook:
-    """End the job if its refund is done, and send the refund again if the chain has lost it."""
-    if job.record.refund and not await _is_done(job) and job.wallet and job.wallet.can_broadcast:
-        coins = await _coins(job)
-        if coins is None or not any(coin.spent_by for coin in coins if _is_refunded_now(job, coin)):
-            transaction = await _sign(job, None, None)
-            with suppress(ToolError):  # With no chain to ask, a refusal is most likely of a repeat.
-                await job.wallet.broadcast(transaction.txHex)
-            await _is_done(job)
+    """End the job if its refund is done. If not, send the refund again or bump it, as the chain calls for."""
+    if job.record.finished and not job.record.refund:
+        return None
+    if await _is_done(job) or not (job.wallet and job.wallet.can_broadcast):
+        return None
+    if not (batch := await transactions.batch_of(job)):  # A person was to send it.
+        if not job.record.refund or any(coin.spent_by for coin in await escrow_coins(job) or ()):
+            return None
+        await _join(job, None, None, is_shared=False)
+        batch = await transactions.batch_of(job)
+    assert batch
+    await transactions.keep_going(job, batch)
+    await _note_version(job)
+    await _is_done(job)
     return None
-
-
-def _is_refunded_now(job: Purchase, coin: Coin) -> bool:
-    return not job.record.finished or coin.txid in job.record.spare_txids
 
 
 async def _is_done(job: Purchase) -> bool:
     """End the job if the chain shows that its coins are spent for good or, with no chain, the marketplace."""
-    record, chain = job.record, await chain_of(job)
+    record = job.record
     with suppress(ConnectionFailedError):
-        if chain is None or (coins := await _coins(job)) is None:
+        if (coins := await spent_for_good(job)) is None:
             return not record.finished and await end_if_settled(job)
-        paid = [record.escrow.get("escrow", {}).get("funding_txid"), *record.spare_txids]
-        coins = [coin for coin in coins if coin.txid in paid and _is_refunded_now(job, coin)]
-        if not coins or any(coin.spent_confirmations < chain.depth for coin in coins):
+        if not coins:
             return False
+        spends = await accounting.describe_spends(job, coins)
         if record.finished:
-            amount = describe_amount(sum(coin.amount for coin in coins), record.chain)
-            await job.save("recovered", f"{amount} that were not the escrow", spare_txids=[])
-        # A transaction that is not the last one signed may be an earlier refund, or the seller's payout.
-        elif coins[0].spent_by == record.refund.get("txid") or not await end_if_settled(job):
-            await end(job, State.REFUNDED, f"{job.price_text}, by {coins[0].spent_by}", spare_txids=[])
+            await _note_recovery(job, spends)
+        # A transaction that is not known may be a refund that was made elsewhere, or the seller's payout.
+        elif all(spend.is_refund for spend in spends) or not await end_if_settled(job):
+            await end_refunded(job, spends)
         return True
     return False
+
+
+async def _note_recovery(job: Purchase, spends: list[accounting.Spend]) -> None:
+    if (guard := job.client.guard) and (returned := accounting.budget_returned(job, spends)):
+        await guard.store.call(guard.budgets.close_job, job.request_id, returned)
+    amount = describe_amount(sum(spend.shares[job.record.id][0] for spend in spends), job.record.chain)
+    await job.save(
+        "recovered",
+        f"{amount} that were not the escrow",
+        spare_txids=[],
+        also=lambda: accounting.record_spends(job, spends),
+    )
 
 
 async def confirm(job: Purchase) -> None:
@@ -194,7 +266,7 @@ async def confirm(job: Purchase) -> None:
     coins, is_listed = None, False
     with suppress(ConnectionFailedError):
         await _require_maturity(job)
-        coins = await _coins(job)
+        coins = await escrow_coins(job)
         is_listed = bool(await job.client.escrows.describe(job.client, job.request_id))
     if not (record.refund if coins is None else any(coin.spent_by for coin in coins)):
         raise JobError(
@@ -204,7 +276,7 @@ async def confirm(job: Purchase) -> None:
         )
     # With no chain, the marketplace may never notice a refund, so the person has the last word.
     if coins is None and (record.state == State.REFUNDING or not is_listed):
-        await end(job, State.REFUNDED, f"{job.price_text}, as the buyer confirms")
+        await end_refunded_unseen(job, record.refund.get("txid"), "as the buyer confirms")
     elif record.state != State.REFUNDING:
         await job.save(
             "refunding", "as the buyer says; it has not been seen to confirm", state=State.REFUNDING

@@ -1,0 +1,90 @@
+"""A refund's rows in the accounts."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from automorph_sdk.errors import EscrowError
+from automorph_sdk.jobs.buyer.funding import PAYING_AGAIN
+from automorph_sdk.jobs.buyer.maturity import chain_of
+from automorph_sdk.jobs.buyer.purchase import Purchase
+from automorph_sdk.jobs.buyer.refunding.transactions import batch_of, leave_batch
+from automorph_sdk.money.accounts import Accounts, Kind, Movement
+from automorph_sdk.money.chain import Coin
+from automorph_sdk.ptlc.address import parse_address
+from automorph_sdk.ptlc.payout import pays_key
+
+
+class Spend(NamedTuple):
+    """A confirmed transaction that took coins from a job's escrow address."""
+
+    txid: str
+    #: For each job, what it takes from that job, and the job's share of the miner's fee.
+    shares: dict[str, list[int]]
+    #: Whether it is known to be a refund, and whether the money has stayed with this agent.
+    is_refund: bool
+    is_kept: bool
+
+
+async def describe_spends(job: Purchase, coins: Sequence[Coin]) -> list[Spend]:
+    batch, chain, spends = await batch_of(job), await chain_of(job), []
+    assert chain
+    for txid in dict.fromkeys(str(coin.spent_by) for coin in coins):
+        if batch and txid in batch.versions:
+            spends.append(Spend(txid, batch.versions[txid], True, await _is_kept(job, batch.to)))
+            continue
+        outputs = await chain.outputs(txid) or ()
+        taken = sum(coin.amount for coin in coins if coin.spent_by == txid)
+        fee = max(0, taken - sum(output.amount for output in outputs)) if outputs else 0
+        # A payout can return a surplus to the buyer too, but never as its only output.
+        to = outputs[0].address if len(outputs) == 1 else None
+        is_kept = bool(to and await _is_kept(job, to))
+        is_refund = is_kept or txid == job.record.refund.get("txid") or _same(to, job.record.refund.get("to"))
+        spends.append(Spend(txid, {job.record.id: [taken, fee]}, is_refund, is_kept))
+    return spends
+
+
+def _same(address: str | None, other: str | None) -> bool:
+    with suppress(EscrowError):
+        return parse_address(str(address)).script == parse_address(str(other)).script
+    return False
+
+
+async def _is_kept(job: Purchase, address: str) -> bool:
+    return pays_key(address, job.public_key) or bool(job.wallet and await job.wallet.owns(address))
+
+
+def record_spends(job: Purchase, spends: Sequence[Spend]) -> None:
+    """Enter a shared transaction for all of its jobs at once, since the wallet sees it as one deposit."""
+    # Only of its own wallets do the accounts know all that they hold.
+    knows_holdings = bool(job.record.play_money or (job.wallet and job.wallet.is_managed))
+    rows = []
+    for spend in spends:
+        for member, (amount, fee) in spend.shares.items():
+            amounts: dict[Kind, int] = {"refund": amount, "miner_fee": -fee}
+            amounts["send"] = fee - amount if knows_holdings and not spend.is_kept else 0
+            rows += [_row(job, member, kind, each, spend.txid) for kind, each in amounts.items()]
+    Accounts(job.jobs.store).record(*rows)
+    leave_batch(job)
+
+
+def record_unseen_refund(job: Purchase, txid: str | None) -> None:
+    """Enter a refund that no chain has shown. Play money with no id is found as a deposit instead."""
+    record = job.record
+    if txid or not record.play_money:
+        Accounts(job.jobs.store).record(_row(job, record.id, "refund", record.price or 0, txid))
+    leave_batch(job)
+
+
+def budget_returned(job: Purchase, spends: Sequence[Spend]) -> int:
+    """Return what a refund gives back to the budgets. With the built-in wallet, they count miners' fees."""
+    record = job.record
+    escrows = sum(step.name == PAYING_AGAIN for step in record.steps) + (not record.finished)
+    fees = sum(spend.shares[record.id][1] for spend in spends if record.id in spend.shares)
+    return max(0, escrows * (record.price or 0) - (fees if job.wallet and job.wallet.is_managed else 0))
+
+
+def _row(job: Purchase, member: str, kind: Kind, amount: int, txid: str | None) -> Movement:
+    record = job.record
+    key = f"{member} {kind} {txid}"
+    return Movement(key, kind, amount, record.chain, txid, member, job.public_key, record.play_money)

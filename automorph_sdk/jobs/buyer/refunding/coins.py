@@ -1,0 +1,56 @@
+"""What the chain shows at a purchase's escrow address."""
+
+from contextlib import suppress
+
+from automorph_sdk.errors import ConnectionFailedError
+from automorph_sdk.escrow.book import Coin as SentCoin
+from automorph_sdk.jobs.buyer.maturity import chain_of
+from automorph_sdk.jobs.buyer.purchase import Purchase
+from automorph_sdk.money.chain import Coin
+from automorph_sdk.ptlc import EscrowInfo
+
+
+async def escrow_coins(job: Purchase) -> list[Coin] | None:
+    """Return the coins at the escrow's address that are this job's to take back, if a chain shows them.
+
+    Once a job has ended, that is only its spare coins: the escrow may be the seller's to claim.
+    """
+    record, chain = job.record, await chain_of(job)
+    if not (chain and (address := record.escrow.get("terms", {}).get("escrow_address"))):
+        return None
+    return [coin for coin in await chain.coins(address) if _is_refundable(job, coin.txid)]
+
+
+def _is_refundable(job: Purchase, txid: str) -> bool:
+    return not job.record.finished or txid in job.record.spare_txids
+
+
+async def spent_for_good(job: Purchase) -> list[Coin] | None:
+    """Return the coins that the job paid in, once all are spent deep enough; until then, none.
+
+    None means that there is no chain to ask.
+    """
+    chain, coins = await chain_of(job), await escrow_coins(job)
+    if chain is None or coins is None:
+        return None
+    paid = [job.record.escrow.get("escrow", {}).get("funding_txid", "").lower(), *job.record.spare_txids]
+    own = [coin for coin in coins if coin.txid in paid]
+    if not own or any(coin.spent_confirmations < chain.depth for coin in own):
+        return []
+    return [coin for coin in coins if coin.spent_by in {each.spent_by for each in own}]
+
+
+async def coins_to_refund(job: Purchase) -> list[EscrowInfo]:
+    """Return the escrow once for each coin that no confirmed transaction has spent."""
+    book, seen = job.client.escrows, None
+    with suppress(ConnectionFailedError):  # The saved coins are enough.
+        seen = await escrow_coins(job)
+    for coin in seen or ():
+        if coin.confirmations:
+            await book.remember_coin(job.request_id, SentCoin(coin.txid, coin.vout, coin.amount))
+    spent = {(coin.txid, coin.vout) for coin in seen or () if coin.spent_confirmations}
+    return [
+        coin
+        for coin in await book.coins(job.client, job.request_id)
+        if (coin.fundingTxid, coin.fundingVout) not in spent and _is_refundable(job, coin.fundingTxid)
+    ]

@@ -1,0 +1,126 @@
+"""Signing, sending and bumping the transaction that refunds a job, and those that share it."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+from automorph_sdk import ptlc
+from automorph_sdk.errors import ConnectionFailedError, ToolError
+from automorph_sdk.escrow.refunds import sign_refund
+from automorph_sdk.jobs.buyer.maturity import chain_of
+from automorph_sdk.jobs.buyer.purchase import Purchase
+from automorph_sdk.jobs.buyer.refunding.coins import escrow_coins
+from automorph_sdk.money.chain import BUMP_AFTER_BLOCKS, FEE_TARGET, AsyncChain, raised_rate
+from automorph_sdk.money.refund_batches import RefundBatch, RefundBatches, RefundVersion
+from automorph_sdk.money.wallet import DEFAULT_MAX_FEE_RATE
+from automorph_sdk.ptlc import EscrowInfo
+from automorph_sdk.ptlc.address import DUST_LIMITS, parse_address
+from automorph_sdk.ptlc.refund import DEFAULT_FEE_RATE
+
+
+def batches(job: Purchase) -> RefundBatches:
+    return RefundBatches(job.jobs.store)
+
+
+async def batch_of(job: Purchase) -> RefundBatch | None:
+    return await job.jobs.store.call(lambda: batches(job).of(job.record.id))
+
+
+def leave_batch(job: Purchase) -> None:
+    batches(job).leave(job.record.id)
+
+
+def _cap(job: Purchase) -> float:
+    return job.wallet.max_fee_rate if job.wallet else DEFAULT_MAX_FEE_RATE
+
+
+async def going_rate(job: Purchase) -> float:
+    """Return the chain's estimate in sat/vB, under the wallet's cap."""
+    estimate = 0.0
+    if chain := await chain_of(job):
+        with suppress(ConnectionFailedError):
+            estimate = await chain.fee_rate(FEE_TARGET)
+    return min(max(estimate, DEFAULT_FEE_RATE), _cap(job))
+
+
+def affordable_rate(job: Purchase, coins: Sequence[EscrowInfo], to: str, rate: float) -> float:
+    """Lower a rate that would give miners over half of the refund, or leave too little to relay."""
+    cheapest = ptlc.build_refund_psbt(list(coins), job.public_key, to, fee_rate=1)
+    total = cheapest.amount + cheapest.fee
+    most = min(total // 2, total - DUST_LIMITS[parse_address(to).kind])
+    return max(1, min(rate, (most - 1) / cheapest.vsize))
+
+
+async def send_next_version(job: Purchase, batch: RefundBatch, rate: float, *, exact: bool = False) -> None:
+    """Sign the batch at `rate`, or if not `exact` as near as it can afford, and broadcast that.
+
+    Nothing is done if another job is at it, or has got there first.
+    """
+    store, chain, name = job.jobs.store, await chain_of(job), job.record.id
+    if not (turn := await store.call(lambda: batches(job).take_turn(name, batch.txid))):
+        return
+    members = {member: [EscrowInfo(**coin) for coin in coins] for member, coins in turn.members.items()}
+    height = None
+    if chain:
+        with suppress(ConnectionFailedError):  # It is signed all the same, and sent when the chain is back.
+            height = (await chain.tip()).height
+            members = await _without_taken_coins(chain, turn, members) if len(members) > 1 else members
+    if not (coins := [coin for each in members.values() for coin in each]):
+        return
+    rate = rate if exact else affordable_rate(job, coins, turn.to, rate)
+    txid, tx_hex = turn.txid, turn.tx_hex
+    planned = ptlc.build_refund_psbt(coins, job.public_key, turn.to, fee_rate=rate)
+    if planned.txid != txid or tx_hex is None:
+        signed = await sign_refund(job.client, coins, turn.to, fee=planned.fee, own_address=turn.is_own)
+        tx_hex = signed.txHex
+    version = RefundVersion(planned.txid, tx_hex, rate, height, _shares(members, planned.fee))
+    await store.call(lambda: batches(job).add_version(name, version))
+    assert job.wallet
+    await job.wallet.broadcast(tx_hex)
+
+
+async def _without_taken_coins(
+    chain: AsyncChain, batch: RefundBatch, members: Mapping[str, list[EscrowInfo]]
+) -> dict[str, list[EscrowInfo]]:
+    """One coin that another transaction has spent would spoil the refund of all."""
+    seen = await asyncio.gather(*(chain.coins(coins[0].escrowAddress) for coins in members.values()))
+    taken = {
+        (c.txid, c.vout) for each in seen for c in each if c.spent_by and c.spent_by not in batch.versions
+    }
+    left = {
+        member: [coin for coin in coins if (coin.fundingTxid, coin.fundingVout) not in taken]
+        for member, coins in members.items()
+    }
+    return {member: coins for member, coins in left.items() if coins}
+
+
+def _shares(members: Mapping[str, Sequence[EscrowInfo]], fee: int) -> dict[str, list[int]]:
+    """Divide the fee by the number of coins, to the sat."""
+    total, before, shares = sum(map(len, members.values())), 0, {}
+    for member, coins in members.items():
+        share = fee * (before + len(coins)) // total - fee * before // total
+        shares[member] = [sum(coin.amount for coin in coins), share]
+        before += len(coins)
+    return shares
+
+
+async def keep_going(job: Purchase, batch: RefundBatch) -> None:
+    """Send the batch if the chain lacks it, and raise its fee if blocks have passed it over."""
+    assert job.wallet
+    chain, coins = await chain_of(job), await escrow_coins(job)
+    spenders = {coin.spent_by for coin in coins or () if coin.spent_by}
+    if any(coin.spent_confirmations for coin in coins or ()) and spenders <= batch.versions.keys():
+        return
+    if spenders - batch.versions.keys() and all(coin.spent_by for coin in coins or ()):
+        return
+    rate = None if batch.tx_hex else batch.fee_rate or await going_rate(job)
+    if batch.tx_hex and not spenders:
+        try:
+            await job.wallet.broadcast(batch.tx_hex)
+        except ToolError:  # With no chain to ask, a refusal is most likely of a repeat.
+            rate = batch.fee_rate if chain else None
+    if chain and batch.tx_hex and (await chain.tip()).height >= (batch.height or 0) + BUMP_AFTER_BLOCKS:
+        rate = raised_rate(batch.fee_rate, await going_rate(job), _cap(job)) or rate
+    if rate:
+        with suppress(ToolError):  # The next look tries again.
+            await send_next_version(job, batch, rate)
