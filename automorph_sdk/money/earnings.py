@@ -10,6 +10,7 @@ from embit.hashes import tagged_hash
 from embit.script import Script, Witness
 from embit.transaction import SIGHASH, Transaction, TransactionInput, TransactionOutput
 
+from automorph_sdk.common.times import parse_time
 from automorph_sdk.errors import InvalidArgumentsError
 from automorph_sdk.money.accounts import Accounts, Kind, Movement
 from automorph_sdk.money.chain import Coin
@@ -160,7 +161,7 @@ def account_for_play_money(accounts: Accounts, chain: PlayChain, public_key: str
                 moved["txid"],
                 holder=public_key,
                 play_money=True,
-                time=min(time.time(), moved["time"] or 0),
+                time=min(time.time(), parse_time(moved["time"]).timestamp()) if moved["time"] else 0,
             )
             for moved in chain.control("history", of=public_key)
             if moved["txid"] is None or moved["txid"] not in known
