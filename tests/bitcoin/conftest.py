@@ -1,8 +1,19 @@
 import pytest
 
+from automorph_sdk.jobs.buyer import terms
+from automorph_sdk.sandbox import Sandbox
+from tests.bitcoin.market import Market
 from tests.support.bitcoin import node  # noqa: F401
 
 
 @pytest.fixture(params=["electrum", "esplora"])
 def node_url(request, node):  # noqa: F811
     return getattr(node, f"{request.param}_url")
+
+
+@pytest.fixture
+async def market(node, monkeypatch):  # noqa: F811
+    monkeypatch.setitem(terms._SANDBOX_LIMITS, "first_bid", 120)  # On a loaded machine, a bid can take long.
+    with Sandbox(node=node.electrum_url) as sandbox:
+        async with Market(node, sandbox) as market:
+            yield market
