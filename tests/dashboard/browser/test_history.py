@@ -7,13 +7,14 @@ import re
 import sqlite3
 import time
 from contextlib import closing
+from functools import partialmethod
 
 import pytest
 from playwright.async_api import expect
 
 from automorph_sdk.errors import HaltedError
 from automorph_sdk.jobs.reputation import SellerRecords
-from automorph_sdk.journal import verify_runproof
+from automorph_sdk.journal import Journal, verify_runproof
 from automorph_sdk.money import Accounts, BitcoinWallet, Movement
 from tests.dashboard.support import add_job, button, change_job, downloaded, tamper
 from tests.support.bitcoin import node  # noqa: F401
@@ -167,7 +168,10 @@ async def test_an_old_open_run_stays_and_can_be_halted(page, guard, jobs):
     await expect(page.locator(".run").first).to_contain_text("short-59")
 
 
-async def test_the_journal_is_live_searched_and_paged(page, guard):
+async def test_the_journal_is_live_searched_and_paged(page, guard, monkeypatch):
+    # Each search covers only ten entries, as it covers only a part of a long journal.
+    monkeypatch.setattr("automorph_sdk.journal.search._WINDOW", 10)
+    monkeypatch.setattr(Journal, "search", partialmethod(Journal.search, seconds=0))
     await go(page, "Journal")
     await expect(page.get_by_text("Nothing is recorded yet")).to_be_visible()
     rows = page.locator(".entry")

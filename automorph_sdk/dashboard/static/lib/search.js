@@ -21,8 +21,10 @@ export function choice(name, label, options) {
 /**
  * Fill the panel `list` from the API's `path`, and keep it current.
  * `cursor(answer, query)` gives the query of the next page, if there is one. `fields` are the filters' controls.
+ * `load(ask, signal)` may ask several times for one answer.
  */
-export function searchable(list, { route, path, cursor, fields = [], show = list.show, fixed = {} }) {
+export function searchable(list, { route, path, cursor, fields = [], fixed = {}, ...more }) {
+  const { show = list.show, load = (ask) => ask() } = more;
   const form = set(el("form.filters", fields), { role: "search" });
   const pager = el("nav.pager");
   let [query, current, typing] = [route.query, null, null];
@@ -43,7 +45,10 @@ export function searchable(list, { route, path, cursor, fields = [], show = list
     current?.abort();
     current = new AbortController();
     const signal = AbortSignal.any([route.signal, current.signal]);
-    watch(() => get(path, { ...query, ...fixed, limit: PAGE }), showPage, { fail: list.fail, signal });
+    const ask = (further) => get(path, { ...query, ...fixed, limit: PAGE, ...further });
+    const answered = () => signal.aborted || list.removeAttribute("aria-busy");
+    set(list, { "aria-busy": true });
+    watch(() => load(ask, signal).finally(answered), showPage, { fail: list.fail, signal });
   }
 
   function applyFilters() {

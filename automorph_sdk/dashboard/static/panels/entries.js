@@ -47,15 +47,19 @@ export function entriesPanel(title, { empty, actions, ...search }) {
   function show({ entries, before }, whenEmpty) {
     newest = [{ entries, before }, whenEmpty];
     catchUp.hidden = !(find("details[open]", list) && entries[0]?.position > shown[0].position);
-    // A search of a long journal stops part of the way.
-    const words = before
-      ? `Nothing matches from entry ${count(before)} on. The next page goes further back.`
-      : whenEmpty;
-    if (catchUp.hidden) list.show((shown = entries), words);
+    if (catchUp.hidden) list.show((shown = entries), whenEmpty);
   }
 
   const cursor = ({ before }) => before > 1 && { before };
-  return searchable(list, { path: "journal/search", cursor, show, ...search });
+  return searchable(list, { path: "journal/search", cursor, load, show, ...search });
+}
+
+/** One search of a long journal covers only a part of it. */
+async function load(ask, signal) {
+  let found = await ask();
+  while (!found.entries.length && found.before && !signal.aborted)
+    found = await ask({ before: found.before });
+  return found;
 }
 
 function row(entry) {
