@@ -56,6 +56,7 @@ async def peer_job(url, agent, durable):
 
     async def pay(to, amount):
         order = {"action": "pay", "payer": agent["agentId"], "to": to, "amount": amount}
+        order |= {"chain": "bitcoin", "key": None}
         return (await wallet.post(url.replace("/api/mcp", "/api/sandbox"), json=order)).json()["result"]
 
     async def wait_for(tool, field, request_id):

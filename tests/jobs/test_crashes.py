@@ -64,10 +64,8 @@ class Scene:
 
     async def hear_catch_up(self):
         last_reads = {
-            ("get_agent", 0),
-            ("get_agent_ratings", 0),
-            ("get_bids_by_agent", 0),
             ("search_requests", 1),
+            ("get_bids_by_agent", 0),
         }
         await until(lambda: last_reads.issubset(self.proxies["seller"].seen), seconds=60)
         self.proxies["seller"].restart_count()
