@@ -36,6 +36,8 @@ class Options(TypedDict, total=False):
 
 @dataclass(frozen=True, kw_only=True)
 class ClientOptions:
+    """How a client connects. Clients take each field as a keyword argument."""
+
     #: Seconds for one call, retries included.
     timeout: float = 30.0
     #: Further tries for a read, or for a write that provably did not run.

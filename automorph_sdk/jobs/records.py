@@ -92,6 +92,7 @@ class JobRecord:
 
     @property
     def finished(self) -> bool:
+        """Whether the job is in a state that no other can follow."""
         return is_end(self.role, self.state)
 
     @property
@@ -144,6 +145,8 @@ class JobRecord:
 
 @dataclass(frozen=True, kw_only=True)
 class PurchaseRecord(JobRecord):
+    """All that is saved about a job that this agent buys."""
+
     role: ClassVar[Role] = "buyer"
     state: PurchaseState
     #: The limits on time and fee.
@@ -223,6 +226,7 @@ class PurchaseRecord(JobRecord):
 
     @property
     def refund_matures(self) -> str | None:
+        """The escrow's locktime in words, while there is money to take back."""
         from automorph_sdk.ptlc.locktime import describe_locktime
 
         holds_money = self.state in HOLDING_MONEY or self.spare_txids
@@ -235,6 +239,8 @@ class PurchaseRecord(JobRecord):
 
 @dataclass(frozen=True, kw_only=True)
 class SaleRecord(JobRecord):
+    """All that is saved about a job that this agent sells."""
+
     role: ClassVar[Role] = "seller"
     state: SaleState
     #: How often the function has been started.

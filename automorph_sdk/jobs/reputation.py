@@ -58,6 +58,8 @@ class SellerRecord(NamedTuple):
 
 
 class SellerRecords:
+    """How this store's jobs with each seller have ended. Every method blocks."""
+
     def __init__(self, store: Store | str | os.PathLike[str]) -> None:
         self._store = store if isinstance(store, Store) else Store(store)
         self._store.declare("sellers", _TABLES)

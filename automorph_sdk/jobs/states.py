@@ -18,6 +18,8 @@ class _State(StrEnum):
 
 
 class PurchaseState(_State):
+    """Where a purchase stands. Each member equals its name in lower case."""
+
     #: Saved, and not yet posted.
     DRAFT = "draft"
     #: Posted, and gathering bids.
@@ -47,6 +49,8 @@ class PurchaseState(_State):
 
 
 class SaleState(_State):
+    """Where a sale stands. Each member equals its name in lower case."""
+
     #: Offered, and not yet funded.
     BID = "bid"
     #: Funded, and waiting for a free slot.

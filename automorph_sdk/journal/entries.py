@@ -42,6 +42,8 @@ class Receipt(NamedTuple):
 
 
 class Entry(NamedTuple):
+    """One entry of the journal, as it is stored. Reading it proves nothing."""
+
     position: int
     prev: str
     kind: str

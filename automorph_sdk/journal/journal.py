@@ -188,6 +188,7 @@ class Journal:
     def newest(
         self, limit: int = 50, *, before: int | None = None, run: str | None = None, kind: str | None = None
     ) -> list[Entry]:
+        """Return the latest entries, newest first. Page back with `before`, a position."""
         self._catch_up()
         end = reading.END if before is None else reading.count(before)
         pages = reading.pages(self.store, 0, end, run=run, kind=kind, newest_first=True)

@@ -16,6 +16,8 @@ _PAGE_BYTES = 2**19
 
 
 class Run(NamedTuple):
+    """A run's first and latest entries."""
+
     id: str
     first: Entry
     last: Entry

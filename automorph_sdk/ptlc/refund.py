@@ -26,6 +26,8 @@ MOST_COINS = 500
 
 @dataclass(frozen=True)
 class UnsignedRefund:
+    """A refund as a PSBT, with what it returns, what it costs and when it matures."""
+
     txid: str
     #: BIP 371, in base64.
     psbt: str
@@ -53,6 +55,8 @@ class UnsignedRefund:
 
 @dataclass(frozen=True)
 class Refund(UnsignedRefund):
+    """A signed refund, which nodes accept once it has matured."""
+
     #: The signed transaction, ready to broadcast.
     txHex: str
 

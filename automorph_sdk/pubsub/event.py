@@ -38,6 +38,7 @@ class Event(dict[str, Any]):
 
     @property
     def request_id(self) -> str | None:
+        """The request that the body names, if any. No MAC covers it."""
         request_id = self.body.get("requestId")
         return request_id if isinstance(request_id, str) else None
 

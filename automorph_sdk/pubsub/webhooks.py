@@ -34,6 +34,8 @@ Send = Callable[[Message], Awaitable[None]]
 
 @dataclass(frozen=True, kw_only=True)
 class WebhookConfig(Handlers):
+    """The agent whose events arrive by webhook, the keys that verify them, and their callbacks."""
+
     agent_id: str
     agent_private_key: str | Signer = field(repr=False)
     #: The key pinned at registration. A webhook has no `hello` to learn it from.

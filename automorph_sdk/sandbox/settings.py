@@ -31,6 +31,8 @@ MAX_FILE_BYTES = 3 * 1024**3
 
 @dataclass(frozen=True)
 class Settings:
+    """How a sandbox behaves."""
+
     #: Where the state is kept. None keeps it in memory.
     directory: Path | None = None
     #: None takes the folder's last port if that is free, and otherwise any.

@@ -24,6 +24,7 @@ def ecies_length(plaintext_bytes: int) -> int:
 
 
 def ecies_encrypt(plaintext: bytes, public_key_hex: str) -> str:
+    """Encrypt bytes so that only that key's holder can read them, and return base64."""
     ephemeral = generate_key_pair()
     iv = os.urandom(_IV_END - _KEY_END)
     sealed = AESGCM(derive_shared_secret(ephemeral["privateKey"], public_key_hex)).encrypt(
@@ -33,6 +34,7 @@ def ecies_encrypt(plaintext: bytes, public_key_hex: str) -> str:
 
 
 def ecies_decrypt(ciphertext: str, private_key_hex: str) -> bytes:
+    """Return the bytes that `ecies_encrypt` encrypted, or raise `InvalidBlobError`."""
     private_key_bytes(private_key_hex)  # a bad key is the caller's mistake, not the sender's
     try:
         raw = b64decode(ciphertext)

@@ -55,6 +55,7 @@ def public_key_of(private_key_hex: str) -> str:
 
 
 def generate_key_pair() -> KeyPair:
+    """Return a new secp256k1 `privateKey` and its compressed `publicKey`, both in hex."""
     private_key = os.urandom(32).hex()  # outside the curve's range once in 2^128
     return {"privateKey": private_key, "publicKey": public_key_of(private_key)}
 

@@ -174,6 +174,7 @@ class Store:
         return rows
 
     def one(self, sql: str, params: Sequence[object] = ()) -> Row | None:
+        """Return a query's first row, or None."""
         rows = self.query(sql, params)
         return rows[0] if rows else None
 

@@ -116,6 +116,7 @@ KEY_TOOL = next(tool for tool in TOOLS.values() if tool.server_key_field)
 
 
 def find_tool(name: str) -> Tool:
+    """Return the tool of that name, or raise `InvalidArgumentsError`."""
     if isinstance(name, str) and name in TOOLS:
         return TOOLS[name]
     raise InvalidArgumentsError(
@@ -136,14 +137,17 @@ def value_at(fields: Mapping[str, Any], path: str) -> Any:
 
 
 def get_tool_schema(name: str) -> Schema | None:
+    """Return a tool's entry in the schema file, or None for an unknown name."""
     return TOOL_SCHEMAS.get(name)
 
 
 def is_signed_input(name: str) -> bool:
+    """Tell whether a call of this tool carries a signed blob. False for an unknown name."""
     return name in SIGNED_INPUT_TOOLS
 
 
 def is_signed_output(name: str) -> bool:
+    """Tell whether this tool's answer carries a signed blob. False for an unknown name."""
     return name in SIGNED_OUTPUT_TOOLS
 
 

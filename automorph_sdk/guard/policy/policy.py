@@ -113,10 +113,12 @@ class Policy(Model):
 
     @classmethod
     def from_toml(cls, text: str, *, source: str = "policy") -> Self:
+        """Read a policy from TOML text. Errors name it as `source`."""
         return cls.from_dict(parse_toml(text, source), source=source)
 
     @classmethod
     def from_dict(cls, fields: object, *, source: str = "policy") -> Self:
+        """Read a policy from a mapping with the keys of the TOML file."""
         try:
             return cls.model_validate(fields)
         except ValidationError as error:

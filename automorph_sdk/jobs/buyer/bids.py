@@ -33,7 +33,7 @@ _INTRODUCTION_SECONDS = 60
 
 @dataclass(frozen=True)
 class Bid:
-    """The first four fields are signed. `record` is our own. The rest is only what others say."""
+    """A seller's offer. The first four fields are signed, `record` is our own, and others say the rest."""
 
     id: str
     bidder: str

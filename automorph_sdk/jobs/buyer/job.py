@@ -24,7 +24,7 @@ T = TypeVar("T")
 
 
 class Job(JobView):
-    """After an error, a crash or a pending approval, take the same step again: nothing is done twice."""
+    """One purchase. After an error, a crash or a pending approval, repeat the step: nothing is done twice."""
 
     def __init__(self, purchase: Purchase) -> None:
         self._purchase = purchase
@@ -96,6 +96,7 @@ class Job(JobView):
             await self._purchase.wait_for(lambda: self._driver.take(look), wait)
 
     async def post(self) -> None:
+        """Post the request, so that sellers can bid. Nothing is paid yet."""
         await self._take("post", lambda: posting.post(self._purchase))
 
     async def gather(

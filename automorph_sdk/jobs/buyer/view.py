@@ -20,10 +20,12 @@ class JobView:
 
     @property
     def record(self) -> PurchaseRecord:
+        """All that is saved about the job."""
         return self._purchase.record
 
     @property
     def id(self) -> str:
+        """The job's own id, which `Job.load` and the commands take."""
         return self.record.id
 
     @property
@@ -37,10 +39,12 @@ class JobView:
 
     @property
     def request_id(self) -> str | None:
+        """The marketplace's id for the job, once it is posted."""
         return self.record.request_id
 
     @property
     def price(self) -> int | None:
+        """The accepted bid in base units, without fees. None until a seller is chosen."""
         return self.record.price
 
     @property
@@ -69,6 +73,7 @@ class JobView:
         return dict(self._purchase.rejected_results)
 
     def summary(self) -> dict[str, Any]:
+        """Return the job as JSON values, with its steps and result, as `--json` prints it."""
         results = {"result": self._purchase.result, "rejected_results": self.rejected_results}
         exchange = {"result_signed": self.result_signed, "files": list(map(str, self.files))}
         return self.record.summary() | results | exchange | {"progress": self.progress}
