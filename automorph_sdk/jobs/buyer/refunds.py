@@ -40,8 +40,16 @@ async def own_address(job: Purchase) -> str | None:
 
 async def take_if_due(job: Purchase) -> NextLook:
     """Take the refund if it has matured, and nothing is needed from a person. Never after a release."""
-    if job.record.state == State.REFUND_DUE and await _can_refund_alone(job) and await _is_untouched(job):
-        await refund(job, unasked=True)
+    record = job.record
+    if record.state != State.REFUND_DUE:
+        return None
+    if await _can_refund_alone(job):
+        if await _is_untouched(job):
+            await refund(job, unasked=True)
+    elif record.chain != "bitcoin" and not record.release_sent and await still_to_go(job) is None:
+        # Only the marketplace sees that chain's height, and it refuses until the locktime.
+        with suppress(ToolError):
+            await refund(job)
     return None
 
 
@@ -205,6 +213,7 @@ async def _ask_marketplace(job: Purchase, to: str | None) -> RefundOutcome:
     except ToolError:  # perhaps because an earlier try went through
         if await end_if_settled(job) and job.record.state == State.REFUNDED:
             return RefundOutcome(record.chain, None)
+        await job.save(intent=None)
         raise
     await end_refunded_unseen(job, outcome.txid, f"by {outcome.txid}")
     return outcome
