@@ -47,10 +47,10 @@ async def step_until(job, condition):
     await until(look, 60)
 
 
-async def settled(node, client, wallet):
+async def assert_settled(node, client, wallet):
+    """The accounts equal the chain, and the budget has counted what the jobs cost."""
     await asyncio.to_thread(assert_accounts_match_the_chain, node, wallet, "buyer")
-    deposits = sum(row.amount for row in rows("buyer") if row.kind == "deposit")
-    return deposits - sum(wallet.balance(sync=False)) - spent(client)
+    assert spent(client) == -sum(row.amount for row in rows("buyer") if row.job)
 
 
 async def test_a_buyer_releases_rejects_and_is_refunded_and_a_seller_sweeps(node, market):
@@ -66,7 +66,7 @@ async def test_a_buyer_releases_rejects_and_is_refunded_and_a_seller_sweeps(node
         async with Worker(buyer):
             await until(lambda: JobStore(buyer.guard.store).get(bad.id).state == "refunded", 60)
         await until(lambda: JobStore(seller.guard.store).list(state="earned"), 60)
-    assert await settled(node, buyer, wallet) == 0
+    await assert_settled(node, buyer, wallet)
     assert sorted(row.kind for row in rows("buyer", job=bad.id)) == sorted(
         ["bid_fee", "escrow", "refund", *["miner_fee"] * 3]
     )
@@ -99,7 +99,7 @@ async def test_funding_waits_for_depth_and_names_the_transaction_that_confirmed(
     await market.mine(2)
     await step_until(job, lambda: job.state == "working")
     assert job.record.escrow["escrow"]["funding_txid"] not in first
-    assert await settled(node, buyer, wallet) == 0
+    await assert_settled(node, buyer, wallet)
 
 
 async def test_a_payment_that_can_never_confirm_is_made_again(node, market):
@@ -114,7 +114,7 @@ async def test_a_payment_that_can_never_confirm_is_made_again(node, market):
     with node.mining(0.2):
         await step_until(job, lambda: job.state == "working")
     assert "dropped" in steps(job) and node.received(job.record.escrow["terms"]["escrow_address"]) == [PRICE]
-    assert await settled(node, buyer, wallet) == 5000 + 284
+    await assert_settled(node, buyer, wallet)
 
 
 async def test_a_busy_wallet_waits_for_a_block_and_asks_once(node, market, home, monkeypatch):
@@ -130,7 +130,7 @@ async def test_a_busy_wallet_waits_for_a_block_and_asks_once(node, market, home,
         await step_until(job, lambda: job.state == "working")
     admitted = [e for e in buyer.guard.journal.entries(run=job.id) if e.data.get("action") == "pay"]
     assert [entry.kind for entry in admitted].count("outcome") == 1
-    assert await settled(node, buyer, wallet) == 10_000 + 284
+    await assert_settled(node, buyer, wallet)
 
 
 async def refusal(step):
@@ -218,7 +218,7 @@ async def test_twenty_refunds_share_a_transaction_that_is_bumped_and_stays_open(
     await market.mine(min_fee_rate=12)
     await asyncio.gather(*(job.run() for job in jobs))
     assert {(job.state, job.record.refund["txid"]) for job in jobs} == {("refunded", second)}
-    assert await settled(node, buyer, wallet) == 0
+    await assert_settled(node, buyer, wallet)
 
 
 async def test_a_released_escrow_is_left_out_of_a_refund_and_spoils_none(node, market):
@@ -243,7 +243,7 @@ async def test_a_released_escrow_is_left_out_of_a_refund_and_spoils_none(node, m
         ]:
             await step_until(job, lambda job=job, state=state: job.state == state)
     assert node.held(approved.record.escrow["terms"]["escrow_address"]) == PRICE
-    assert await settled(node, buyer, wallet) == 0
+    await assert_settled(node, buyer, wallet)
 
 
 async def test_the_marketplaces_word_ends_no_refund_and_a_small_one_fits_its_fee(node, market, monkeypatch):
@@ -263,4 +263,4 @@ async def test_the_marketplaces_word_ends_no_refund_and_a_small_one_fits_its_fee
     await market.mine()
     assert (await job.run()).state == "refunded"
     assert 490 <= sum(row.amount for row in rows("buyer", txid=job.record.refund["txid"])) <= 510
-    assert await settled(node, buyer, wallet) == 0
+    await assert_settled(node, buyer, wallet)
