@@ -6,9 +6,9 @@ The corpus, and one input for each distinct finding, are kept beside the Python 
 import asyncio
 import json
 import logging
+import multiprocessing
 import os
 import random
-import subprocess
 import sys
 import tempfile
 import traceback
@@ -18,7 +18,8 @@ import atheris
 
 with atheris.instrument_imports(include=["automorph_sdk", "embit", "tomllib"]):
     from automorph_sdk import AutomorphError
-    from tests.fuzz.targets import TARGETS
+    from automorph_sdk.money.chains import esplora  # noqa: F401 (otherwise loaded later, unseen)
+    from tests.fuzz.registry import TARGETS
 
 FINDINGS = Path(sys.prefix, "findings")
 NUMBERS = [0, -1, 1.5, -0.0, 5e-324, 1e21, 1e308, 2**32, 2**53 + 2, 2**63, 10**20, 10**400]
@@ -77,8 +78,6 @@ def fuzz(name, seconds):
 
 
 def main(seconds, *names):
-    if "FUZZ_TARGET" in os.environ:  # atheris ends its process, so each target gets one
-        fuzz(os.environ["FUZZ_TARGET"], seconds)
     FINDINGS.mkdir(exist_ok=True)
     failed = False
     for name in names or TARGETS:
@@ -86,11 +85,14 @@ def main(seconds, *names):
         for old in FINDINGS.glob(f"{name}-*"):
             old.unlink()
         with tempfile.TemporaryDirectory() as home:
-            environment = os.environ | {"AUTOMORPH_HOME": home, "FUZZ_TARGET": name}
-            run = subprocess.run([sys.executable, "-m", "tests.fuzz.run", seconds], env=environment)
+            os.environ["AUTOMORPH_HOME"] = home
+            # atheris ends its process, so each target gets one. A fork saves instrumenting the code again.
+            run = multiprocessing.get_context("fork").Process(target=fuzz, args=(name, seconds))
+            run.start()
+            run.join()
         found = sorted(FINDINGS.glob(f"{name}-*"))
         print(*found or ["no findings"], sep="\n", flush=True)
-        failed = failed or bool(found or run.returncode)
+        failed = failed or bool(found or run.exitcode)
     sys.exit(failed)
 
 

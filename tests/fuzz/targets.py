@@ -10,6 +10,7 @@ import os
 from base64 import b64decode, b64encode
 from contextlib import suppress
 from functools import cache
+from hashlib import sha256
 from pathlib import Path
 from time import time
 
@@ -21,7 +22,7 @@ from automorph_sdk.client.profile import Profile
 from automorph_sdk.client.transport.sse import SseParser
 from automorph_sdk.guard import Guard, Policy
 from automorph_sdk.journal import Journal, runproof, verify_export, verify_runproof
-from automorph_sdk.journal.entries import GENESIS, HASH_SUFFIX, Draft
+from automorph_sdk.journal.entries import GENESIS, HASH_SUFFIX
 from automorph_sdk.journal.keys import SigningKey
 from automorph_sdk.journal.statements import Checkpoint
 from automorph_sdk.ptlc import taproot
@@ -60,7 +61,7 @@ EVENT = {
     "body": {"resultId": "a", "status": "complete", "results": "e30="},
 }
 JOURNAL_KEY = SigningKey(b"k" * 32)
-STARTER = (Path(runproof.__file__).parents[1] / "guard/starter.toml").read_text()
+STARTER = (Path(runproof.__file__).parents[1] / "guard/policy/starter.toml").read_text()
 
 #: Each target by name, with its seeds, all of which it must accept.
 TARGETS = {}
@@ -172,12 +173,12 @@ def sample(schema):
     return example({**schema, "type": kind[0] if isinstance(kind, list) else kind}, "")
 
 
-def honest_answer(tool):
-    """An answer that passes, to the call that `answers` makes."""
+def honest_answer(tool, arguments=None):
+    """An answer that passes, to the call that `answers` makes or one with these `arguments`."""
     fields = sample(tool.answer)
     if tool.escrow:
         fields |= ESCROW | {"escrowAddress": ESCROW["escrow_address"], "refundLocktime": 245}
-    fields |= {name: value_at(call_to(tool), path) for name, path in tool.echoes.items()}
+    fields |= {name: value_at(call_to(tool) | (arguments or {}), path) for name, path in tool.echoes.items()}
     fields |= {"status": tool.statuses[0]} if tool.statuses else {}
     fields |= {tool.server_key_field: ME.server_public_key} if tool.server_key_field else {}
     fields |= {tool.creates: "me"} if tool.creates else {}
@@ -200,11 +201,14 @@ def answers(data):
     """A tool's answer through the whole pipeline: verifier, guard, escrow book and generated model."""
     case = read_blob(data)
     tool = TOOLS.get(str(case.get("tool")), TOOLS["get_about"])
-    fields = object_in(case.get("fields"))
-    answer = fields | ({"signed_blob": signed(fields)} if tool.signed_output else {})
 
-    async def reply(*_, **__):
-        return {"structuredContent": answer, **object_in(case.get("reply"))}
+    async def reply(label, *_, **__):
+        # Other tools are asked on the way, for the network or a fee.
+        asked = TOOLS.get(label, tool)
+        given = case if asked is tool else honest_answer(asked, call_to(tool))
+        fields = object_in(given.get("fields"))
+        answer = fields | ({"signed_blob": signed(fields)} if asked.signed_output else {})
+        return {"structuredContent": answer, **object_in(given.get("reply"))}
 
     async def call():
         client = AutomorphClient(["never-started"], ME, guard=plain_guard())
@@ -308,8 +312,13 @@ def exports(data):
     """A file as it is, and with its lines linked and signed afresh."""
     lines, prev = [], GENESIS
     for position, line in enumerate(data.splitlines()[:-1], 1):
-        prev, line = Draft("", None, line[line.find(b'"kind"') : -HASH_SUFFIX]).link(position, prev)
-        lines.append(line)
+        hashed = b'{"position":%d,"prev":"%b",%b' % (
+            position,
+            prev,
+            line[line.find(b'"kind"') : -HASH_SUFFIX],
+        )
+        prev = sha256(hashed).hexdigest().encode()
+        lines.append(b'%b,"hash":"%b"}' % (hashed, prev))
     lines.append(Checkpoint.sign(len(lines), prev, JOURNAL_KEY).to_json().encode())
     verify_export(io.BytesIO(b"\n".join(lines)), JOURNAL_KEY.public)
     assert not verify_export(io.BytesIO(data), JOURNAL_KEY.public), "this key signed no input"

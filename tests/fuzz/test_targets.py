@@ -3,7 +3,8 @@ import json
 import pytest
 
 from automorph_sdk import StoreError
-from tests.fuzz.targets import ME, SAVED, TARGETS, identities
+from tests.fuzz.registry import TARGETS
+from tests.fuzz.targets import ME, SAVED, identities
 
 
 @pytest.mark.parametrize("name", TARGETS)

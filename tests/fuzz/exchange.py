@@ -1,0 +1,129 @@
+"""Fuzz targets for what buyers and sellers send each other. Each signs and encrypts its input afresh."""
+
+import io
+import os
+import shutil
+import zlib
+from contextlib import suppress
+from datetime import date
+from hashlib import sha256
+from pathlib import Path
+
+import pyrage
+from pydantic import BaseModel
+
+from automorph_sdk import AutomorphError
+from automorph_sdk.exchange import values
+from automorph_sdk.exchange.addresses import check_link
+from automorph_sdk.exchange.bundles import WinnerKey, read_bundle
+from automorph_sdk.exchange.listing import attachment_of, find_listing
+from automorph_sdk.exchange.messages import FORMAT, Binding, read_as, split_bid
+from automorph_sdk.exchange.names import is_safe_name, unused_name
+from automorph_sdk.exchange.reports import read_report
+from automorph_sdk.exchange.results import open_result
+from automorph_sdk.signing.ecies import ecies_encrypt
+from automorph_sdk.signing.jsontext import dump_json
+from tests.fuzz.targets import ME, target
+
+BINDING = Binding("request", "seller", "task", "listing")
+AGE_KEY = pyrage.x25519.Identity.generate()
+BUNDLE = pyrage.encrypt(b'{"file":{"$file":"a"}}hello', [AGE_KEY.to_public()])
+
+
+class Report(BaseModel):
+    file: Path
+    day: date | None = None
+
+
+def part(name, data):
+    return {"name": name, "size": len(data), "sha256": sha256(data).hexdigest()}
+
+
+MANIFEST = {
+    "identity": str(AGE_KEY),
+    "value": part("", b'{"file":{"$file":"a"}}'),
+    "files": [part("a", b"hello")],
+}
+
+
+def empty_folder():
+    shutil.rmtree(folder := Path(os.environ["AUTOMORPH_HOME"], "files"), ignore_errors=True)
+    return folder
+
+
+def use(content, folder):
+    assert all(path.parent == folder for path in content.files)
+    values.to_type(content)
+    with suppress(AutomorphError):
+        values.check_schema(content, values.schema_of(Report))
+    values.to_type(content, Report)
+
+
+def result(status, plaintext):
+    return {"status": status, "resultType": "json", "results": ecies_encrypt(plaintext, ME.public_key)}
+
+
+@target(
+    {"value": {"file": {"$file": "a", "base64": "aGk="}, "day": "2027-01-31"}, "text": "half way"},
+    {"manifest": MANIFEST},
+)
+def reports(data):
+    """What a seller has signed, up to the buyer's typed result."""
+    stamp = BINDING.stamp("result", data, ME.signer).encode()
+    sealed = {
+        "format": FORMAT,
+        "kind": "result",
+        "sealed": ecies_encrypt(zlib.compress(stamp + b"\n" + data), ME.public_key),
+    }
+    delivered, folder = result("complete", dump_json(sealed)), empty_folder()
+    with suppress(AutomorphError):
+        open_result(delivered, ME)
+    body = read_report(delivered, BINDING, ME.signer).body
+    if body.manifest:
+        use(read_bundle(io.BytesIO(BUNDLE), body.manifest, folder), folder)
+    else:
+        use(values.extract_files(body.value, folder), folder)
+
+
+@target(
+    "prose", "eyJhIjoxfQ==", "1\n" + " \t" * 388, {"format": "another", "kind": "result", "sealed": "AAAA"}
+)
+def unsigned_results(data):
+    """What anyone can post as a result, a failure or a bid's message."""
+    text = data.decode(errors="replace").replace("another", FORMAT)
+    BINDING.author("bid", b"", split_bid(text)[1] or "")
+    with suppress(AutomorphError):
+        read_report(
+            {"status": "error", "errorMessage": f"the work failed; {FORMAT} {text}"}, BINDING, ME.signer
+        )
+    for status in ("running", "complete"):
+        with suppress(AutomorphError):
+            report = read_report(result(status, text.encode()), BINDING, ME.signer)
+            assert report is None or report.author is None
+
+
+@target(
+    {"input_link": "https://example.com/a?b", "result_link": "https://example.org:8/", "manifest": MANIFEST}
+)
+def winner_keys(data):
+    """What a buyer leaves for the winner. The links are only checked as text."""
+    key, folder = read_as(data, WinnerKey), empty_folder()
+    for link in (key.input_link, key.result_link):
+        check_link(link, loopback=False)
+        assert link.lower().startswith("https://")
+    use(read_bundle(io.BytesIO(BUNDLE), key.manifest, folder), folder)
+
+
+@target(
+    {"key": ME.public_key, "nonce": "n", "link": "l", "input_size": 5, "files": [{"size": 1, "type": "a"}]}
+)
+def listings(data):
+    listing, text = find_listing([attachment_of(os.fsdecode(data))])
+    assert listing is None or find_listing([attachment_of(listing.text())])[0] == listing, text
+
+
+@target("report.pdf", "../CON.txt\0con.txt", "é" * 200 + ".tar.gz")
+def file_names(data):
+    wanted, *taken = os.fsdecode(data).split("\0")
+    name = unused_name(wanted, taken)
+    assert is_safe_name(name) and Path(name).name == name and name not in taken
