@@ -165,6 +165,8 @@ def _charge_buyer(market: Market, request: Request, provider: str) -> None:
     if market.switches.prepaid_direct_hires:
         market.chain.adjust("prepaid", market.contact(buyer).public_key, -price)
         sender = market.fee_addresses[chain]
+        if chain != "bitcoin":  # The balance was paid in sats, which the marketplace exchanges one for one.
+            market.chain.mint(chain, Output(sender, price))
     txid = market.chain.record(chain, [output], sender=sender).id
     market.db.escrows.add(
         Escrow(
