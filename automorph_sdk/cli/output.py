@@ -26,8 +26,16 @@ def local_time(seconds: float | None) -> str | None:
 
 
 def note(text: str) -> None:
-    """Tell the person something, on stderr."""
-    click.echo(clean(text), err=True)
+    """Tell the person something, on stderr. Among JSON logs, it is one more record."""
+    import logging
+
+    from automorph_sdk.common import observer
+
+    if observer.logs_json():
+        level = logging.ERROR if text.startswith("error: ") else logging.INFO
+        logging.getLogger(f"{observer.SCOPE}.notes").log(level, "%s", text)
+    else:
+        click.echo(clean(text), err=True)
 
 
 def print_json(data: object) -> None:

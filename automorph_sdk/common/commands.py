@@ -5,7 +5,7 @@ import re
 import shlex
 from pathlib import Path
 
-from automorph_sdk.common.home import STORE_FILE, current_profile, profile_directory
+from automorph_sdk.common.home import STORE_FILE, current_profile, home_directory, profile_directory
 
 _USER_PASSWORD = re.compile(r"(://[^:/@]*):[^/]*@")
 _QUERY_PASSWORD = re.compile(r"(?<=[?&])(?:ssl)?password=[^&]*&?")
@@ -32,6 +32,12 @@ def command_prefix(*, profile: str | None = None, store: str | None = None) -> s
     if profile in (None, "default") and current_profile() == "default":
         return f"{variable}automorph"
     return f"{variable}automorph --profile {shlex.quote(profile or current_profile())}"
+
+
+def home_prefix() -> str:
+    """Return what must come first in a command that is read away from our shell, as on a page."""
+    is_chosen = os.environ.get("AUTOMORPH_HOME", "").strip()
+    return f"AUTOMORPH_HOME={shlex.quote(str(home_directory().resolve()))} " if is_chosen else ""
 
 
 def with_prefixes(text: str, *, profile: str | None = None, store: str | None = None) -> str:

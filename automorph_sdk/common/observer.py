@@ -118,12 +118,18 @@ def log_to_stderr(level: int | str = logging.INFO, json: bool = False) -> None:
     logger.propagate = False
 
 
+def logs_json() -> bool:
+    """Whether stderr is read by a program, so that nothing but log records belongs there."""
+    handlers = logging.getLogger(SCOPE).handlers
+    return any(isinstance(handler, StderrHandler) and handler.as_json for handler in handlers)
+
+
 class StderrHandler(logging.Handler):
     """Writes a record as one line of text or JSON, whatever its message holds."""
 
     def __init__(self, as_json: bool) -> None:
         super().__init__()
-        self._as_json = as_json
+        self.as_json = as_json
 
     def emit(self, record: logging.LogRecord) -> None:
         try:
@@ -135,7 +141,7 @@ class StderrHandler(logging.Handler):
     def format(self, record: logging.LogRecord) -> str:
         when, message = timestamp(datetime.fromtimestamp(record.created, UTC)), record.getMessage()
         traceback = logging.Formatter().formatException(record.exc_info) if record.exc_info else ""
-        if not self._as_json:
+        if not self.as_json:
             lines = [f"{when} {record.levelname} {message}", *traceback.splitlines()]
             return "\n    ".join(map(_printable, lines))
         line = {"time": when, "level": record.levelname.lower(), "logger": record.name, "message": message}

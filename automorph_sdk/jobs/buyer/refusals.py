@@ -44,9 +44,10 @@ async def record(job: Purchase, error: AutomorphError, *, patient: bool) -> None
     if isinstance(error, GuardError) and job.record.approval:
         await job.save(approval=None)
     # What a stranded job paid stays counted. The rest of its hold would otherwise be held for ever.
-    guard = job.client.guard if error.code == "stranded" else None
-    if guard and await guard.store.call(guard.budgets.reservations, job.record.id):
-        await guard.store.call(guard.budgets.close_job, job.request_id)
+    if error.code == "stranded" and (guard := job.client.guard) is not None:
+        held = await guard.store.call(guard.budgets.reservations, job.record.id)
+        if held:
+            await guard.store.call(guard.budgets.close_job, job.request_id)
     if patient and _can_wait(error):
         return
     # A worker keeps a draft that the wallet cannot pay for yet, and tells a person.
