@@ -1,13 +1,15 @@
 """Reads a batch's tasks from a CSV file, as spreadsheets save one, or from JSON lines."""
 
 import csv
-import io
 import json
 import re
+from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from automorph_sdk.errors import InvalidArgumentsError
+from automorph_sdk.jobs.buyer.batches import MOST_TASKS
 
 MOST_BYTES = 256 * 1024 * 1024
 #: A title and notes may stand above the header.
@@ -15,6 +17,11 @@ _MOST_ROWS_ABOVE = 50
 #: Other columns are the user's own notes.
 _COLUMNS = ("task", "budget", "skill", "tags", "provider", "file", "key")
 _PLURALS = {"tasks": "task", "tag": "tags", "files": "file"}
+_TOTAL = re.compile(r"(?:grand |sub-?)?(?:totals?|sum):?", re.IGNORECASE)
+#: The start and end of a table that was copied from a chat or a README.
+_FENCE = re.compile(r"```\w*")
+_LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
+_WORD = re.compile(r"\S")
 _PLAIN_AMOUNT = re.compile(r"(\d+|\d{1,3}(?:[ _'’\u00a0\u202f]\d{3})+)(?:[.,]0{1,2})?", re.ASCII)
 _GROUPED_AMOUNT = re.compile(r"([1-9]\d{0,2}(?:,\d{3})+)(?:\.0{1,2})?", re.ASCII)
 
@@ -33,9 +40,11 @@ def read_batch(path: Path) -> list[Row]:
             if len(data := file.read(MOST_BYTES + 1)) > MOST_BYTES:
                 raise _Fault(f"it is larger than {MOST_BYTES >> 20} MiB")
         text = data.decode("utf-8-sig")
-        rows = _read_json(text) if text.lstrip()[:1] in ("{", "[") else _read_csv(text)
-        if not rows:
+        reader = _read_json if re.match(r"\s*[{\[]", text) else _read_csv
+        if not (rows := list(islice(reader(text), MOST_TASKS + 1))):
             raise _Fault("it has no tasks")
+        if len(rows) > MOST_TASKS:
+            raise _Fault(f"a batch has at most {MOST_TASKS:,} tasks")
     except OSError as error:
         raise InvalidArgumentsError(f"cannot read {path}: {error.strerror}") from error
     except UnicodeDecodeError as error:
@@ -51,11 +60,10 @@ def read_batch(path: Path) -> list[Row]:
     return rows
 
 
-def _read_json(text: str) -> list[Row]:
+def _read_json(text: str) -> Iterator[Row]:
     """Take values one after another, however they are laid out. A list stands for its items."""
-    rows: list[Row] = []
     decoder, end, line = json.JSONDecoder(), 0, 1
-    while start := re.compile(r"\S").search(text, end):
+    while start := _WORD.search(text, end):
         line += text.count("\n", end, start.start())
         try:
             value, end = decoder.raw_decode(text, start.start())
@@ -67,9 +75,13 @@ def _read_json(text: str) -> list[Row]:
             options = {"task": item} if isinstance(item, str) else item
             if isinstance(budget := options.get("budget"), str | float):
                 options["budget"] = _amount(str(budget), line, commas_group=False)
-            rows.append((line, {name: given for name, given in options.items() if given is not None}))
+            yield line, {name: given for name, given in options.items() if given is not None}
         line += text.count("\n", start.start(), end)
-    return rows
+
+
+def _lines(text: str) -> Iterator[str]:
+    """`io.StringIO` would copy the text, at four bytes a character."""
+    return (line[0] for line in _LINE.finditer(text))
 
 
 def _column(cell: str) -> str:
@@ -79,7 +91,7 @@ def _column(cell: str) -> str:
 
 def _find_header(text: str) -> tuple[int, str, list[str]]:
     """Return the header's line, its delimiter and its columns."""
-    for number, line in zip(range(1, _MOST_ROWS_ABOVE), io.StringIO(text, newline=""), strict=False):
+    for number, line in zip(range(1, _MOST_ROWS_ABOVE), _lines(text), strict=False):
         for delimiter in ",;\t|":
             if "task" in (names := [_column(cell) for cell in line.split(delimiter)]):
                 if len(names) == 1:  # Nothing separates, so a comma is part of a task.
@@ -92,14 +104,11 @@ def _find_header(text: str) -> tuple[int, str, list[str]]:
     raise _Fault('there is no header with a column called "task"')
 
 
-def _read_csv(text: str) -> list[Row]:
+def _read_csv(text: str) -> Iterator[Row]:
     header_line, delimiter, names = _find_header(text)
     if repeated := [name for name in _COLUMNS if names.count(name) > 1]:
         raise _Fault(f"two columns are called {repeated[0]}")
-    lines = io.StringIO(text, newline="")
-    for _ in range(header_line):
-        next(lines)
-    rows: list[Row] = []
+    lines = islice(_lines(text), header_line, None)
     reader, line = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True), header_line + 1
     try:
         for cells in reader:
@@ -109,18 +118,19 @@ def _read_csv(text: str) -> list[Row]:
                     f"line {line} has more cells than the header; quote a task that holds {delimiter!r}"
                 )
             # A sheet that was pasted together repeats its header.
-            if any(cells) and [_column(cell) for cell in cells] != names:
-                rows.append((line, _options(dict(zip(names, cells, strict=False)), line, delimiter)))
+            if any(cells) and [_column(cell) for cell in cells] != names and not _FENCE.fullmatch(cells[0]):
+                yield line, _options(dict(zip(names, cells, strict=False)), line, delimiter)
             line = header_line + reader.line_num + 1
     except csv.Error as error:
         raise _Fault(f"line {line} is not CSV: {error}") from error
-    return rows
 
 
 def _options(cells: dict[str, str], line: int, delimiter: str) -> dict[str, Any]:
     options: dict[str, Any] = {name: cells[name] for name in _COLUMNS if cells.get(name)}
     if "task" not in options:
         raise _Fault(f"line {line} has no task")
+    if _TOTAL.fullmatch(options["task"]):
+        raise _Fault(f"line {line} is a row of totals, and would be hired for; delete it")
     if "budget" in options:
         options["budget"] = _amount(options["budget"], line, commas_group=delimiter == ",")
     if "tags" in options:
