@@ -31,6 +31,7 @@ MORE = {"chain": "pi", "attempts": 2, "window": 1, "min_rating": 5, "input": {"a
 )
 def batches(data):
     """A batch's file, up to the plan that is checked before anything is paid."""
+    scratch_file("a.pdf", b"%PDF")
     lines, rows = zip(*read_batch(scratch_file("batch", data)), strict=True)
     _, planned = plan_batch("me", rows, {"budget": 9000, "key": "name"})
     assert len({options["key"] for options in planned}) == len(lines), "no two tasks may be one job"

@@ -4,6 +4,7 @@ import asyncio
 import csv
 import io
 import json
+import re
 from contextlib import aclosing
 
 import pytest
@@ -62,10 +63,36 @@ async def test_a_batch_with_no_key_is_known_by_its_tasks(world, buyer, tmp_path)
     assert (first, world.gain(buyer)) == (second, -2 * (PRICE + FEE))
 
 
-async def test_one_bad_task_stops_the_batch_before_any_is_paid_for(world, buyer):
+async def test_a_file_is_known_by_its_bytes_from_whichever_folder(world, buyer, tmp_path, monkeypatch):
+    await world.seller(lambda task: task.files[0].read_text())
+    (path := tmp_path / "a.txt").write_text("owls")
+
+    async def results(file):
+        return [
+            job.result for job in await run(buyer, [{"task": "a", "files": [file]}], check=accept, key="k")
+        ]
+
+    monkeypatch.chdir(tmp_path)
+    assert await results(path) == await results("a.txt") == ["owls"]
+    assert world.gain(buyer) == -PRICE - FEE
+    path.write_text("bees")
+    assert await results(path) == ["bees"]
+
+
+@pytest.mark.parametrize(
+    ("task", "message"),
+    [
+        ("x" * 1001, "task 2: the task has 1,001"),
+        ({"task": "b", "files": ["gone.txt"]}, "task 2: gone.txt does not exist"),
+        ({"task": "b", "input": object()}, "task 2: .* neither JSON nor a file"),
+        ({"task": "b", "input": 1, "timeout": 10**6}, "links expire"),
+    ],
+    ids=["text", "file", "input", "terms"],
+)
+async def test_one_bad_task_stops_the_batch_before_any_is_paid_for(world, buyer, task, message):
     await world.seller()
-    with pytest.raises(InvalidArgumentsError, match="task 2: the task has 1,001"):
-        await run(buyer, ["a", "x" * 1001])
+    with pytest.raises(InvalidArgumentsError, match=message):
+        await run(buyer, ["a", task], concurrency=1)
     assert world.gain(buyer) == 0
 
 
@@ -132,6 +159,7 @@ def read(tmp_path, text):
         "\ufeffsep=;\r\nMy tasks;;\r\n;;\r\n Task ;Notes;BUDGET\r\na, b;x;5\u00a0000\r\n;;\r\nc;;\r\n",
         'Budget,Task\n"5,000.00", "a, b"\n,c',
         "task\tbudget\ra, b\t5000.0\rtask\tbudget\rc\t\r",
+        '```csv\ntask,budget\n"a, b",5000\nc\n```\n',
         '{"task": "a, b", "budget": "5000"}\r\n\r\n{"task": "c", "skill": null}',
         '[\n {"task": "a, b", "budget": 5000.0},\n "c"\n]',
     ],
@@ -154,6 +182,7 @@ def test_in_a_single_column_a_comma_is_part_of_the_task(tmp_path):
         ("task,budget\na,1\nb, c,5000\n", "line 3 has more cells"),
         ("task,budget\n,5000\n", "line 2 has no task"),
         ('task\n"a\nb\n', "line 2 is not CSV"),
+        ("task,budget\na,5000\nTotal,5000\n", "line 3 is a row of totals"),
         ("task,Task\na,b\n", "two columns"),
         ('{"task": "a"}\n{"task": \n', "line 2 is not JSON"),
         ("task\ncafé\n".encode("cp1252"), "not UTF-8"),
@@ -165,7 +194,10 @@ def test_a_batch_file_that_is_ambiguous_is_refused_with_its_line(tmp_path, text,
 
 
 TASKS = (
-    st.text(st.characters(exclude_categories=["Cs"], exclude_characters="\0\r")).map(str.strip).filter(bool)
+    st.text(st.characters(exclude_categories=["Cs"], exclude_characters="\0\r"))
+    .map(str.strip)
+    .filter(bool)
+    .filter(lambda task: not re.match("(?i)```|.*(total|sum)", task))
 )
 
 

@@ -1,21 +1,30 @@
 """Many hires at once, which can be run again without paying for anything twice."""
 
 import asyncio
+import hashlib
 import json
 import logging
+import os
 from collections import Counter
-from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
+from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, field
+from functools import cache
+from itertools import islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, Unpack
 
 from automorph_sdk.client.async_client import AutomorphClient
 from automorph_sdk.errors import AutomorphError, InvalidArgumentsError, JobError
+from automorph_sdk.exchange.transfers import scratch_folder
+from automorph_sdk.exchange.values import to_content
 from automorph_sdk.guard.call import printable
 from automorph_sdk.jobs.buyer.drafts import save_draft
 from automorph_sdk.jobs.buyer.driver import Chooser, Plan
 from automorph_sdk.jobs.buyer.hiring import follow_attempts, queue_fields, require_wallet
 from automorph_sdk.jobs.buyer.job import Job
+from automorph_sdk.jobs.buyer.private import private_terms
 from automorph_sdk.jobs.buyer.terms import Terms, check_functions, draft
 from automorph_sdk.jobs.buyer.verdicts import Check
 from automorph_sdk.jobs.records import JobRecord, Step, digest_of
@@ -31,8 +40,6 @@ DEFAULT_CONCURRENCY = 32
 MOST_TASKS = 1_000_000
 #: These concern one job, whose state says so. Any other error would meet the next job too.
 _JOBS_OWN_CODES = ("check_failed", "payment_unknown", "stranded", "not_funded")
-#: The options that make a task another piece of work, and not only another way to have it done.
-_CONTENT = ("task", "skill", "attachments", "files", "input")
 
 
 @dataclass
@@ -53,7 +60,10 @@ class Batch:
         """Yield each task's number and its last job, as they come to rest."""
         if type(self.concurrency) is not int or self.concurrency < 1:
             raise InvalidArgumentsError("concurrency must be a whole number, 1 or more")
-        jobs = await JobRuntime.of(self.client).jobs(self.store)
+        runtime = JobRuntime.of(self.client)
+        jobs, on_sandbox = await runtime.jobs(self.store), await runtime.is_sandbox()
+        for options in self.tasks:  # Who may read a task's files depends on the marketplace.
+            private_terms(options, on_sandbox)
         await jobs.store.call(jobs.queue.unpause, self.client.agent_id, self.name)
         waiting, running = iter(enumerate(self.tasks)), set[asyncio.Task[tuple[int, Job]]]()
         failure: BaseException | None = None
@@ -111,9 +121,40 @@ class Batch:
             log.warning("the batch %s waits %s", self.name, step.detail)
 
 
+def _hash_file(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _identity(options: Mapping[str, Any], hash_file: Callable[[Path], str]) -> str:
+    """Digest what makes a task another piece of work, and not only another way to have it done.
+
+    A file counts by its name and bytes, since its path changes with the folder that a batch is run from.
+    """
+    content = [options.get(option) for option in ("task", "skill", "attachments")]
+    if (files := options.get("files") or []) or options.get("input") is not None:
+        listed = files if isinstance(files, list | tuple) else [files]
+        paths = [path if isinstance(path, os.PathLike) else str(path) for path in listed]
+        try:
+            with TemporaryDirectory(dir=scratch_folder()) as folder:
+                private = to_content(options.get("input"), Path(folder), paths)
+                content += [private.value, {name: hash_file(path) for name, path in private.named.items()}]
+        except OSError as error:
+            raise InvalidArgumentsError(f"cannot read {error.filename}: {error.strerror}") from error
+    return digest_of(json.dumps(content, sort_keys=True, default=str))
+
+
+def _listed(tasks: Iterable[BatchTask]) -> list[BatchTask]:
+    if isinstance(tasks, str | bytes | Mapping) or not isinstance(tasks, Iterable):
+        raise InvalidArgumentsError("tasks must be a list of texts, or of mappings with a `task`")
+    if len(listed := list(islice(tasks, MOST_TASKS + 1))) > MOST_TASKS:
+        raise InvalidArgumentsError(f"a batch has at most {MOST_TASKS:,} tasks")
+    return listed
+
+
 def plan_batch(
     agent: str,
-    tasks: Iterable[BatchTask],
+    tasks: Sequence[BatchTask],
     shared: Mapping[str, Any],
     name_of: Callable[[int], str] | None = None,
 ) -> tuple[str, list[dict[str, Any]]]:
@@ -121,13 +162,9 @@ def plan_batch(
 
     A task is known by its content, or by its own `key`, so that tasks can be added, dropped and reordered.
     """
-    if isinstance(tasks, str | bytes | Mapping):
-        raise InvalidArgumentsError("tasks must be a list of texts, or of mappings with a `task`")
     common = {option: value for option, value in shared.items() if value is not None and option != "key"}
-    planned, seen = [], Counter[str]()
+    planned, seen, hash_file = [], Counter[str](), cache(_hash_file)
     for number, task in enumerate(tasks):
-        if number >= MOST_TASKS:
-            raise InvalidArgumentsError(f"a batch has at most {MOST_TASKS:,} tasks")
         options: dict[str, Any] = common | (dict(task) if isinstance(task, Mapping) else {"task": task})
         terms = {option: value for option, value in options.items() if option not in ("task", "budget")}
         try:
@@ -136,8 +173,8 @@ def plan_batch(
             options["task"] = draft(
                 agent, options.get("task"), options["budget"], terms, on_sandbox=False
             ).task
-            content = json.dumps([options.get(option) for option in _CONTENT], sort_keys=True, default=str)
-            seen[identity := options.get("key") or digest_of(content)] += 1
+            content = _identity(options, hash_file)
+            seen[identity := options.get("key") or content] += 1
             if options.get("key") and seen[identity] > 1:
                 raise InvalidArgumentsError(f"an earlier task has the key {identity!r:.60} too")
         except InvalidArgumentsError as error:
@@ -169,7 +206,8 @@ async def hire_many(
     """
     check_functions(check=check, choose=choose)
     JobRuntime.of(client)
-    name, planned = plan_batch(client.agent_id, tasks, {"budget": budget, **terms})
+    shared = {"budget": budget, **terms}
+    name, planned = await asyncio.to_thread(plan_batch, client.agent_id, _listed(tasks), shared)
     batch = Batch(client, name, planned, check, choose, wallet, store, concurrency, on_step)
     async with aclosing(batch.run()) as results:
         async for _, job in results:
