@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, cast
 
 from automorph_sdk.common.amounts import Quantity
@@ -91,6 +91,8 @@ class Guard:
         """Send the notifications that are due, write what is queued, and let go of the store."""
         while self._notifiers:
             self._notifiers.pop().close()
+        with suppress(StoreError):  # Those reservations stay held, as after a crash.
+            self.budgets.catch_up()
         try:
             self.journal.close()
         except StoreError as error:  # It must not replace the answer of a call that has run.

@@ -34,6 +34,7 @@ _TABLES_OF_VERSION_2 = """
 CREATE TABLE guard_sums (scope TEXT, unit TEXT, run TEXT, sums TEXT NOT NULL, PRIMARY KEY (scope, unit, run));
 ALTER TABLE guard_spends ADD COLUMN root TEXT;
 CREATE INDEX guard_spends_by_root ON guard_spends (root, scope, unit, at) WHERE root IS NOT NULL;
+CREATE INDEX guard_spends_open_by_run ON guard_spends (run, at) WHERE is_open = 1;
 CREATE TABLE guard_calls (counter TEXT NOT NULL, at REAL NOT NULL);
 CREATE INDEX guard_calls_by_time ON guard_calls (counter, at);
 

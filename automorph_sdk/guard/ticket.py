@@ -139,15 +139,13 @@ class Ticket:
         if self._reported:
             return
         self._reported = True
-        store, recorder, *_ = self._parts
+        recorder = self._parts.recorder
         if account and self.is_accounted:
             try:
-                with store.transaction() as tx:
-                    cost_more = account(tx)
-                if cost_more:
+                if self._parts.budgets.record_outcome(self.id, account):
                     self._alert_if_overspent()
             except Exception as error:  # The caller must get the answer all the same.
-                warn(f"the reservation {self.id} of {self.call.action} stays held: {error}")
+                warn(f"the reservation {self.id} of {self.call.action} stays held for now: {error}")
         action, run = self.call.action, self._context.run
         if self.approval_id or not is_journalled_briefly(self.call, self._context):
             recorder.note("outcome", {"call": self.id, "action": action, **outcome}, run)

@@ -17,6 +17,7 @@ from automorph_sdk.common.sandbox_launcher import stop_sandbox
 from automorph_sdk.jobs import Job, hire
 from automorph_sdk.jobs.program import Program
 from automorph_sdk.sandbox import Sandbox, SandboxControls
+from tests.jobs.proxy import Proxy
 from tests.jobs.support import FEE, PAYOUT, PRICE, RICHES, PlainWallet, accept
 from tests.support.cli import AUTOMORPH, automorph, automorph_json, run, running, typed
 from tests.support.waiting import until, wait_until
@@ -74,9 +75,10 @@ async def test_a_check_decides_and_a_rejection_leads_to_the_refund(world):
     assert world.gain(seller.client) == PAYOUT
 
 
-async def test_yes_never_releases_unseen_what_another_wallet_paid_for(world):
+async def test_yes_never_releases_real_money_unseen(world):
     seller = await world.seller()
-    client, _, _ = await register_new_agent("buyer", "sandbox", profile="default")
+    proxy = await world.enter_async_context(Proxy(world.sandbox.url, hides_play_chain=True))
+    client, _, _ = await register_new_agent("buyer", proxy.url, profile="default")
     async with client:
         job = await hire(client, "a task", budget=PRICE, window=0, wallet=PlainWallet(world.sandbox))
     resumed = await run("jobs", "resume", job.id, "--yes")

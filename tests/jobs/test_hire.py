@@ -269,10 +269,10 @@ async def test_bad_input_is_refused_before_anything_is_sent(buyer, arguments, me
 
 
 async def test_a_server_that_only_says_it_is_the_sandbox_gets_no_default_wallet(world, buyer, proxy):
-    async def cut():
-        return True
+    async def cut_the_controls(name, *_):
+        return name == "status"
 
-    proxy.hooks |= {("status", nth, "before"): cut for nth in range(3)}
+    proxy.at_every_point = cut_the_controls
     client = world.twin(buyer, proxy.url, retries=0)
     assert (await call(client, "get_about"))["name"] == "Automorph sandbox"
     with pytest.raises(InvalidArgumentsError, match="needs a wallet"):

@@ -303,7 +303,9 @@ async def test_hires_wait_out_a_store_that_fails_now_and_then(world, buyer, tmp_
         patch.setattr(Transaction, "_run", flaky)
         hires = (hire(client, f"t{n}", budget=PRICE, window=0, check=accept, wallet=wallet) for n in range(8))
         assert {job.state for job in await asyncio.gather(*hires)} == {"released"}
+    guard.budgets.catch_up()
     assert (len(wallet.paid), spent(client)) == (16, 8 * (PRICE + FEE))
+    assert guard.budgets.reservations() == []
 
 
 @pytest.mark.parametrize("lacking", ["the agent's key", "the job"])

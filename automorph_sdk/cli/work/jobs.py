@@ -112,7 +112,7 @@ def show(name: str, as_json: bool, profile: Profile) -> None:
         record = jobs.get(name)
         facts = record.summary() | {"result": jobs.result(record.id)}
         facts["rejected_results"] = {
-            digest: jobs.result(record.id, digest) for digest in facts.pop("rejected", ())
+            digest: jobs.result(record.id, digest) for digest in facts.get("rejected", ())
         }
     if record.role == "buyer" and record.digest:
         kept, archive = result_facts(record.exchange, record.digest), ResultArchive(jobs.store, record.id)

@@ -140,6 +140,7 @@ class Admission:
         return self._issue()
 
     def _attempt(self) -> Ticket | None:
+        self._parts.budgets.catch_up()
         self._prepare()  # Rules can be slow on a large call, so they run before the store is locked.
         run, approval = self._context.run, None
         try:

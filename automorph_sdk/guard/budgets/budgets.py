@@ -1,11 +1,11 @@
 """Budgets as their owner sees them: what is left, what is held, and corrections."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, NamedTuple
 
 from automorph_sdk.common.amounts import Quantity
-from automorph_sdk.errors import InvalidArgumentsError
+from automorph_sdk.errors import InvalidArgumentsError, StoreError
 from automorph_sdk.guard import context
 from automorph_sdk.guard.admission import once
 from automorph_sdk.guard.budgets import upkeep
@@ -17,7 +17,7 @@ from automorph_sdk.guard.call import LIMITS, Stage, amount_in, full_id, job_id, 
 from automorph_sdk.guard.controls import Controls
 from automorph_sdk.guard.recorder import Recorder
 from automorph_sdk.guard.runs import outermost
-from automorph_sdk.store import Store, Transaction
+from automorph_sdk.store import OUTAGE, Store, Transaction
 
 if TYPE_CHECKING:
     from automorph_sdk.guard.policy.policy import Budget
@@ -78,6 +78,27 @@ class Budgets:
         self._store = store
         self._recorder = recorder
         self._controls = controls
+        #: The outcomes of calls that an outage has kept from the store, oldest first.
+        self._owed: dict[str, Callable[[Transaction], object]] = {}
+
+    def record_outcome(self, call: str, account: Callable[[Transaction], object]) -> object:
+        """Run `account`, which must be safe to repeat. After an outage, it runs before the next change."""
+        self._owed[call] = account
+        return self.catch_up().get(call)
+
+    def catch_up(self) -> dict[str, object]:
+        """Write the outcomes that are owed, or raise."""
+        results = {}
+        for call, account in self._owed.copy().items():
+            try:
+                with self._store.transaction() as tx:
+                    results[call] = account(tx)
+            except Exception as error:
+                if not (isinstance(error, StoreError) and error.code == OUTAGE):
+                    self._owed.pop(call, None)
+                raise
+            self._owed.pop(call, None)
+        return results
 
     def status(self, scope: str = MAIN, limits: Iterable["Budget"] = ()) -> list[BudgetStatus]:
         """A line for each budget, and for each other unit with any spending.
@@ -142,8 +163,8 @@ class Budgets:
 
     def reservations(self, run: str | None = None) -> list[Reservation]:
         """What is held for open jobs and unknown outcomes, oldest first."""
-        rows = [row for row in rows_where(self._store, "is_open = 1") if row.scope == MAIN]
-        rows = [row for row in rows if run in (None, row.run)]
+        of_run = ("is_open = 1",) if run is None else ("is_open = 1 AND run = ?", run)
+        rows = [row for row in rows_where(self._store, *of_run) if row.scope == MAIN]
         accounts = {unit: Account(self._store, MAIN, unit) for unit in {row.unit for row in rows}}
         return [
             Reservation(
@@ -217,6 +238,7 @@ class Budgets:
 
     @contextmanager
     def _correcting(self, change: str, **facts: object) -> Iterator[Transaction]:
+        self.catch_up()
         with self._store.transaction(durable=True) as tx:
             yield tx
             self._recorder.write("budget", {"change": change, **facts}, context.current.get().run)
