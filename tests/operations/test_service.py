@@ -104,8 +104,9 @@ async def test_the_worker_logs_a_job_as_json_under_its_trace_and_stops_cleanly(b
     def watch():
         words = (AUTOMORPH, "worker", "--check", "any=true", "--health", "0", "--log-format", "json")
         with running(*words, stderr=subprocess.PIPE) as process:
-            records = [next_record(process)]
-            assert health(records[0]["health"])[0] == 200
+            records = [next_record(process), next_record(process)]
+            assert "play money" in records[0]["message"]
+            assert health(records[1]["health"])[0] == 200
             while records[-1].get("state") != "released":
                 records.append(next_record(process))
             process.terminate()

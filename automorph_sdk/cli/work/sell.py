@@ -100,19 +100,15 @@ def command(
             terms(work)
             assert client.guard  # a profile has one
             async with as_service(service, "seller", client.guard, client.agent_id), seller:
-                tell(f"Agent {client.agent_id} sells at {describe_amount(price, chain)}. Ctrl-C stops it.")
+                note(f"Agent {client.agent_id} sells at {describe_amount(price, chain)}. Ctrl-C stops it.")
                 if await client.is_sandbox():
                     other = "buyer" if profile.name != "buyer" else "default"
                     trial = f"automorph hire TASK --budget 50000 --profile {other} --server sandbox"
-                    tell(f"Try it as another agent: {trial}")
+                    note(f"Try it as another agent: {trial}")
                 try:
                     await seller.serve()
                 finally:
-                    tell("Stopping, once the jobs in hand are done.")
-
-    def tell(text: str) -> None:
-        if not service.logs_json:
-            note(text)
+                    note("Stopping, once the jobs in hand are done.")
 
     with suppress(KeyboardInterrupt):
         asyncio.run(run())

@@ -3,14 +3,13 @@
 import asyncio
 import logging
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack
 from fractions import Fraction
 from typing import Any, Self, TypeVar
 
 from automorph_sdk.client.addresses import checked_address, known_network
 from automorph_sdk.client.async_client import AutomorphClient
 from automorph_sdk.client.sync_client import SyncAutomorphClient
-from automorph_sdk.common.service import Service
 from automorph_sdk.errors import InvalidArgumentsError, JobError
 from automorph_sdk.exchange.values import check_type
 from automorph_sdk.jobs.buyer.terms import check_amount, check_seconds
@@ -24,6 +23,7 @@ from automorph_sdk.jobs.seller.scheduler import Scheduler
 from automorph_sdk.jobs.seller.slots import Slots
 from automorph_sdk.jobs.seller.steps.work import remove_abandoned_folders
 from automorph_sdk.jobs.seller.watcher import MarketWatcher
+from automorph_sdk.jobs.stopping import run_until_stopped
 from automorph_sdk.money import Wallet
 from automorph_sdk.money.chain import smallest_escrow
 from automorph_sdk.money.wallets.default import serves_network
@@ -208,16 +208,7 @@ class Seller:
 
     def run(self) -> None:
         """`serve`, blocking, until Ctrl-C or SIGTERM. The client is closed at the end."""
-
-        async def serve_and_close() -> None:
-            try:
-                async with Service().running("seller", self.client.check_clock):
-                    await self.serve()
-            finally:
-                await self.client.close()
-
-        with suppress(KeyboardInterrupt):
-            asyncio.run(serve_and_close())
+        run_until_stopped(self.serve, self.client)
 
 
 def _platform_fee_rate(about: JsonObject) -> Fraction:

@@ -4,7 +4,6 @@ import asyncio
 import json
 import os
 import random
-import re
 import subprocess
 import sys
 import tempfile
@@ -85,11 +84,13 @@ async def test_as_a_service_it_logs_json_answers_for_its_health_and_stops_cleanl
     await world.agent("seller", profile="default")
     options = ("--price", "900", "--health", "0", "--log-format", "json", "--env", "WORD=sold")
     with running(AUTOMORPH, "sell", *options, "--", "printenv", "WORD", stderr=subprocess.PIPE) as process:
-        started = await asyncio.to_thread(next, (line for line in process.stderr if "/health" in line))
+        records = map(json.loads, process.stderr)
+        started = await asyncio.to_thread(next, (record for record in records if "health" in record))
         assert await outcome(buyer, await order(world, buyer)) == "sold"
-        with urlopen(re.search(r"http://[\d.:]+/health", started)[0]) as health:
+        with urlopen(started["health"]) as health:
             assert json.load(health) == {"status": "ok"}
         process.terminate()
-        lines = [started, *await asyncio.to_thread(process.stderr.readlines)]
+        later = await asyncio.to_thread(list, records)
         assert process.wait() == 0
-    assert any("delivered" in str(record) for record in [json.loads(line) for line in lines])
+    assert "delivered" in [record.get("step") for record in later]
+    assert any("sells at 900 sats" in record["message"] for record in later)
