@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from automorph_sdk.common.commands import command_prefix
+from automorph_sdk.common.commands import command_prefix, home_prefix
 from automorph_sdk.dashboard.views.approvals import ApprovalViews
 from automorph_sdk.dashboard.views.budgets import budgets
 from automorph_sdk.dashboard.views.jobs import JobViews
@@ -30,7 +30,7 @@ class Views:
         notifiers: Sequence[Notifier],
     ) -> None:
         self._guard, self._name, self._notifiers = guard, name, notifiers
-        self._command = command_prefix(store=guard.store.location)
+        self._command = home_prefix() + command_prefix(store=guard.store.location)
         self._sellers = SellerRecords(guard.store)
         self.job_store = JobStore(guard.store)
         self.jobs = JobViews(guard, self.job_store)

@@ -103,7 +103,7 @@ async def test_markup_stays_text_on_every_page_and_each_fits_a_narrow_screen(pag
         await expect(page.locator("#halt")).to_be_in_viewport(ratio=1)
 
 
-async def test_a_tab_says_when_the_dashboard_has_stopped_and_gives_up(tab):
+async def test_a_tab_says_when_the_dashboard_has_stopped_and_gives_up(tab, home):
     profile, sockets = Profile("buyer"), []
     tab.on("websocket", lambda socket: sockets.append(socket))
     await tab.set_viewport_size({"width": 320, "height": 600})
@@ -114,7 +114,7 @@ async def test_a_tab_says_when_the_dashboard_has_stopped_and_gives_up(tab):
         await expect(status).to_have_text("Live")
     await expect(tab.locator("#lost")).to_contain_text("The dashboard has stopped.")
     await expect(tab.locator("#lost code")).to_have_text(
-        [f"automorph --profile buyer {words}" for words in ("dashboard", "halt")]
+        [f"AUTOMORPH_HOME={home} automorph --profile buyer {words}" for words in ("dashboard", "halt")]
     )
     await expect(tab.locator("#halt")).to_be_in_viewport(ratio=1)
     await button(tab, "Halt everything").click()

@@ -2,7 +2,9 @@
 
 import asyncio
 import re
+import shlex
 import time
+from pathlib import Path
 from subprocess import DEVNULL
 
 import pytest
@@ -134,7 +136,7 @@ async def test_a_hire_asks_once_and_a_release_shows_what_the_seller_gets(page, m
     assert [each.action for each in guard.approvals.recent()] == ["release_escrow", "hire"]
 
 
-async def test_after_a_hire_is_killed_the_page_says_what_to_run(page, market):
+async def test_after_a_hire_is_killed_the_page_says_what_to_run(page, market, tmp_path):
     await run("register", "another", "--server", market.sandbox.url)
     with running(AUTOMORPH, "hire", "Summarise this", "--budget", "1000", "--yes", stderr=DEVNULL):
         await expect(page.locator(".approval")).to_be_visible()
@@ -143,8 +145,9 @@ async def test_after_a_hire_is_killed_the_page_says_what_to_run(page, market):
     await button(page, "Approve").click()
     await expect(page.locator(".idle")).to_contain_text("Nothing is working on 1 open job")
     await page.locator(".idle a").click()
-    _, *words = (await page.locator("#job .notice code").inner_text()).split()
-    with running(AUTOMORPH, *words, "--yes", stdout=DEVNULL, stderr=DEVNULL):
+    line = await page.locator("#job .notice code").inner_text()
+    new_shell = {"PATH": str(Path(AUTOMORPH).parent), "HOME": str(tmp_path)}
+    with running("/usr/bin/env", *shlex.split(line), "--yes", env=new_shell, stdout=DEVNULL, stderr=DEVNULL):
         await expect(page.locator("#job .notice")).to_have_count(0)
 
 
