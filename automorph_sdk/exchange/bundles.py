@@ -13,6 +13,8 @@ from automorph_sdk.exchange.listing import MOST_BYTES, MOST_FILES, Size
 from automorph_sdk.exchange.values import Content, new_file
 from automorph_sdk.signing.jsontext import MAX_MESSAGE_BYTES, dump_json, parse_json
 
+#: The limit on a sealed `WinnerKey`.
+MOST_KEY_BYTES = 256 * 1024
 _BUFFER = 1024**2
 #: age adds a header, and 16 bytes to each 64 KiB.
 _MOST_HEADER, _CHUNK, _TAG = 4096, 64 * 1024, 16

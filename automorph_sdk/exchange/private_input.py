@@ -1,6 +1,7 @@
 """A private job's objects in the buyer's storage: the input, the winner's key and the result."""
 
 import io
+import logging
 import mimetypes
 import os
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ import msgspec
 
 from automorph_sdk.client.async_client import AutomorphClient
 from automorph_sdk.exchange.addresses import check_link
-from automorph_sdk.exchange.bundles import Manifest, WinnerKey
+from automorph_sdk.exchange.bundles import MOST_KEY_BYTES, Manifest, WinnerKey
 from automorph_sdk.exchange.listing import ListedFile
 from automorph_sdk.exchange.messages import Binding, read_as, seal
 from automorph_sdk.exchange.storage import Method, sign_link
@@ -19,6 +20,13 @@ from automorph_sdk.exchange.transfers import Transfers
 from automorph_sdk.exchange.values import Content
 from automorph_sdk.signing.ecies import ecies_encrypt
 from automorph_sdk.signing.jsontext import dump_json
+
+log = logging.getLogger(__name__)
+
+_TEMPORARY = (
+    "the storage's credentials are temporary: if they expire before the seller has uploaded its result, "
+    "the job fails and must be refunded"
+)
 
 
 class _Secret(msgspec.Struct):
@@ -55,6 +63,8 @@ class PrivateInput:
         folder = _Folder(client, storage, os.urandom(16).hex())
         link = await folder.link("PUT", "input")
         check_link(link, loopback=await client.is_sandbox())  # a seller would refuse it, once it was paid for
+        if "x-amz-security-token=" in link.lower():
+            log.warning(_TEMPORARY)
         manifest = await folder.transfers.send_content(link, content)
         secret = msgspec.json.encode(_Secret(storage, folder.name, manifest))
         return cls(client, ecies_encrypt(secret, client.identity.public_key))
@@ -66,6 +76,10 @@ class PrivateInput:
     async def key_link(self) -> str:
         """Return the one link that is made public. It reads only what `leave_key` seals to the winner."""
         return await self._folder.link("GET", "key")
+
+    async def try_link(self, link: str) -> None:
+        """Raise what the winner would meet on reading the public link."""
+        await self._folder.transfers.download(link, io.BytesIO(), MOST_KEY_BYTES)
 
     async def leave_key(self, binding: Binding, seller_key: str) -> None:
         folder = self._folder

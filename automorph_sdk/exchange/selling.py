@@ -9,7 +9,7 @@ import msgspec
 
 from automorph_sdk.client.async_client import AutomorphClient
 from automorph_sdk.errors import InvalidBlobError, JobError
-from automorph_sdk.exchange.bundles import WinnerKey
+from automorph_sdk.exchange.bundles import MOST_KEY_BYTES, WinnerKey
 from automorph_sdk.exchange.listing import ListedFile, find_listing, is_listing
 from automorph_sdk.exchange.messages import (
     Binding,
@@ -25,7 +25,6 @@ from automorph_sdk.exchange.transfers import Transfers
 from automorph_sdk.exchange.values import Content, inline_files
 from automorph_sdk.signing.jsontext import JsonObject, dump_json
 
-_MOST_KEY_BYTES = 256 * 1024
 _LONGEST_PROGRESS, _LONGEST_SEALED_REASON = 300, 400
 
 
@@ -79,7 +78,7 @@ class SellerExchange:
         if self._key or not (self._listing and self._listing.link):
             return True
         transfers, deadline, pause = await self._transfers(), time.monotonic() + wait, 0.01
-        while not await transfers.download(self._listing.link, sealed := io.BytesIO(), _MOST_KEY_BYTES):
+        while not await transfers.download(self._listing.link, sealed := io.BytesIO(), MOST_KEY_BYTES):
             if time.monotonic() + pause > deadline:
                 return False
             await asyncio.sleep(pause)

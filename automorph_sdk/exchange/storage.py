@@ -47,7 +47,7 @@ async def sign_link(client: AutomorphClient, location: str, method: Method, name
         raise InvalidArgumentsError(
             f"cannot sign a link to {location}: {str(error).splitlines()[0]:.300}",
             code="invalid_storage",
-            hint="Check the credentials in the environment, such as AWS_ACCESS_KEY_ID.",
+            hint="Set credentials in the environment, such as AWS_ACCESS_KEY_ID. ~/.aws is not read.",
         ) from error
 
 

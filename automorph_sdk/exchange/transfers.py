@@ -1,6 +1,7 @@
 """Moving bytes to and from signed links, within limits of size and time. No error repeats a link."""
 
 import asyncio
+import re
 import socket
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -26,6 +27,10 @@ PATIENCE, _SLOWEST = 60.0, 250_000
 _BUFFER = 1024**2
 #: S3 answers 403 for a missing object where the signer may not list the bucket.
 _MISSING = (403, 404)
+#: S3 names the cause in its answer's XML. It gives these a status of 400, 403 or 409.
+_PASSING = ("RequestTimeout", "OperationAborted", "ConditionalRequestConflict")
+_DEAD_CREDENTIALS = ("ExpiredToken", "InvalidToken", "InvalidAccessKeyId")
+_ERROR_CODE, _MOST_ERROR_BYTES = re.compile(rb"<Code>([A-Za-z]{1,60})</Code>"), 512
 #: Azure requires it, and the others ignore it.
 _UPLOAD_HEADERS = {"x-ms-blob-type": "BlockBlob"}
 
@@ -119,7 +124,7 @@ class Transfers:
         )
         try:
             async with session, session.request(method, url, allow_redirects=False, **more) as response:
-                _check_status(response.status, expected)
+                await _check_status(response, expected)
                 yield response
         except (aiohttp.ClientError, TimeoutError) as error:
             cause = "took too long" if isinstance(error, TimeoutError) else f"failed ({type(error).__name__})"
@@ -127,16 +132,36 @@ class Transfers:
             raise ConnectionFailedError(f"the transfer with {url.host} {cause}", code="storage") from None
 
 
-def _check_status(status: int, expected: tuple[int, ...]) -> None:
-    if status in (408, 429) or status >= 500:
-        raise ConnectionFailedError(f"the storage answered HTTP {status}", code="storage", status=status)
-    if status >= 300 and status not in expected:
+async def _check_status(response: aiohttp.ClientResponse, expected: tuple[int, ...]) -> None:
+    if (status := response.status) < 300:
+        return
+    # Only the code is read, since the rest of the answer may repeat the link.
+    found = _ERROR_CODE.search(await _start_of(response))
+    cause = found[1].decode() if found else ""
+    answer = f"HTTP {status} {cause}".strip()
+    if status in (408, 429) or status >= 500 or cause in _PASSING:
+        raise ConnectionFailedError(f"the storage answered {answer}", code="storage", status=status)
+    if cause in _DEAD_CREDENTIALS:
         raise JobError(
-            f"the storage refused the transfer with HTTP {status}",
+            f"the storage does not take the credentials that signed the link ({answer})",
+            code="link_expired",
+            hint="Give the buyer credentials that outlast the job, and hire again.",
+            status=status,
+        )
+    if status not in expected:
+        raise JobError(
+            f"the storage refused the transfer with {answer}",
             code="storage",
             hint="Check the bucket, its region and the buyer's credentials. Redirects are not followed.",
             status=status,
         )
+
+
+async def _start_of(response: aiohttp.ClientResponse) -> bytes:
+    try:
+        return await response.content.readexactly(_MOST_ERROR_BYTES)
+    except asyncio.IncompleteReadError as short:
+        return short.partial
 
 
 def scratch_folder() -> Path:

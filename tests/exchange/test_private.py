@@ -10,6 +10,8 @@ from decimal import Decimal
 from pathlib import Path
 
 import pytest
+from aiohttp import web
+from aiohttp.test_utils import RawTestServer
 from pydantic import BaseModel
 
 from automorph_sdk import InvalidArgumentsError, JobError, Worker, submit
@@ -19,7 +21,7 @@ from tests.exchange.other_client import http
 from tests.exchange.support import QUICK, SECRET, other_seller, reverse, send, stored, win
 from tests.jobs.proxy import Proxy
 from tests.jobs.support import PRICE, accept, call
-from tests.support.s3 import running_s3
+from tests.support.s3 import S3, running_s3
 from tests.support.waiting import until
 
 
@@ -209,6 +211,33 @@ async def test_a_job_whose_link_is_expiring_is_not_paid_for(world, buyer, docume
     assert (job.state, world.gain(buyer), stored(world)) == ("cancelled", 0, [])
 
 
+async def test_a_job_is_not_paid_for_once_the_credentials_of_its_link_have_expired(
+    world, buyer, document, monkeypatch, caplog
+):
+    async def storage(request):
+        await request.read()
+        if request.method == "GET":
+            return web.Response(status=400, text="<Error><Code>ExpiredToken</Code></Error>")
+        return web.Response()
+
+    await world.seller(reverse)
+    async with RawTestServer(storage) as server:
+        environment = S3(server.port).environment | {"AWS_SESSION_TOKEN": "for-an-hour"}
+        use_storage(monkeypatch, environment)
+        job = await Job.create(buyer, "reverse", files=[document], **QUICK)
+        assert "credentials are temporary" in caplog.text
+        with pytest.raises(JobError, match="ExpiredToken"):
+            await job.run()
+    assert (job.state, world.gain(buyer)) == ("cancelled", 0)
+
+
+def use_storage(monkeypatch, environment):
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        monkeypatch.delenv(name)
+    for name, value in (environment | {"AUTOMORPH_STORAGE": S3.url}).items():
+        monkeypatch.setenv(name, value)
+
+
 @pytest.fixture(scope="module")
 def s3(tmp_path_factory):
     with running_s3(tmp_path_factory.mktemp("s3")) as server:
@@ -217,10 +246,7 @@ def s3(tmp_path_factory):
 
 @pytest.fixture
 def bucket(s3, monkeypatch):
-    for name in [name for name in os.environ if name.startswith("AWS_")]:
-        monkeypatch.delenv(name)
-    for name, value in (s3.environment | {"AUTOMORPH_STORAGE": s3.url}).items():
-        monkeypatch.setenv(name, value)
+    use_storage(monkeypatch, s3.environment)
     return s3
 
 

@@ -126,3 +126,29 @@ async def test_a_stranger_s_server_is_held_to_limits(monkeypatch):
         with pytest.raises(ConnectionFailedError, match="too long") as raised:
             await get("drip")
         assert "secret" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("status", "cause", "error", "code"),
+    [
+        (400, "RequestTimeout", ConnectionFailedError, "storage"),
+        (503, "SlowDown", ConnectionFailedError, "storage"),
+        (400, "ExpiredToken", JobError, "link_expired"),
+        (301, "PermanentRedirect", JobError, "storage"),
+        (403, "AccessDenied", JobError, "storage"),
+    ],
+)
+async def test_an_error_of_s3_is_named_and_tried_again_only_if_it_may_pass(status, cause, error, code):
+    async def handle(request):
+        await request.read()
+        return web.Response(
+            status=status, text=f"<Error><Code>{cause}</Code>{request.url}{' ' * 999}</Error>"
+        )
+
+    async with serving(handle) as port:
+        link = f"http://127.0.0.1:{port}/a?secret"
+        with pytest.raises(error, match=f"HTTP {status} {cause}") as raised:
+            await ON_SANDBOX.upload(link, io.BytesIO(b"result"))
+        assert raised.value.code == code and "secret" not in str(raised.value)
+        if cause == "AccessDenied":  # also the answer for a missing object
+            assert not await ON_SANDBOX.download(link, io.BytesIO(), 100)

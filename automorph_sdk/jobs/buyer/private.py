@@ -1,6 +1,7 @@
 """A purchase's private input: uploading it, listing it, handing the winner its key, and deleting it."""
 
 import asyncio
+import json
 import os
 import time
 from collections.abc import AsyncIterator, Mapping
@@ -188,12 +189,17 @@ async def list_input(job: Purchase) -> None:
         await job.save(exchange=state | {"listing": listing, "listed_at": time.time()})
 
 
-def require_live_link(job: Purchase) -> None:
+async def require_live_link(job: Purchase) -> None:
     """Refuse to pay for a job whose winner could no longer fetch its key."""
-    if is_private(job) and time.time() > job.record.exchange["listed_at"] + _LONGEST_WAIT + _DAY:
+    if not is_private(job):
+        return
+    state = job.record.exchange
+    if time.time() > state["listed_at"] + _LONGEST_WAIT + _DAY:
         raise JobError(
             "the link to the job's files is about to expire", code="link_expired", hint="Hire again."
         )
+    # A link also dies with the credentials that signed it.
+    await stored_input(job).try_link(json.loads(state["listing"])["link"])
 
 
 async def leave_key(job: Purchase) -> None:

@@ -152,7 +152,7 @@ async def quote(job: Purchase) -> list[Payment]:
 
 
 async def _checked_payments(job: Purchase) -> list[Payment]:
-    require_live_link(job)
+    await require_live_link(job)
     record, client, wallet = job.record, job.client, job.wallet
     if wallet:
         await _require_same_network(job, wallet)
