@@ -27,6 +27,7 @@ _LARGEST_BODY = 2**16
 _STATUSES = {
     "not_found": 404,
     "no_job": 404,
+    "archived": 410,
     "not_pending": 409,
     "stale_decision": 409,
     "result_changed": 409,

@@ -16,7 +16,7 @@ import msgspec
 
 from automorph_sdk.common.files import make_private_folder, replacing, sync_file, sync_folder
 from automorph_sdk.common.home import home_directory
-from automorph_sdk.errors import StoreError
+from automorph_sdk.errors import JobError, StoreError
 from automorph_sdk.exchange.bundles import Part
 from automorph_sdk.exchange.transfers import scratch_folder
 from automorph_sdk.store import Store
@@ -41,24 +41,48 @@ def result_facts(exchange: Mapping[str, Any], digest: str | None) -> ResultFacts
     return msgspec.convert(exchange.get("results", {}).get(digest, {}), ResultFacts)
 
 
+def result_archived(job_id: str) -> JobError:
+    return JobError(
+        f"job {job_id} has ended, and its result has been archived",
+        code="archived",
+        hint="It is in the jobs-*.jsonl and files/ that `automorph prune` wrote.",
+    )
+
+
+def jobs_with_files(store: Store) -> set[str]:
+    """Return the ids of the jobs that have files in the store or on this host."""
+    ids = {folder.name for folder in _root(store).glob("*")}
+    if _is_shared(store):
+        store.declare("result_chunks", _TABLES)
+        ids |= {job for (job,) in store.query("SELECT DISTINCT job FROM result_chunks")}
+    return ids
+
+
+def _is_shared(store: Store) -> bool:
+    return not (store.path or store.in_memory)
+
+
+def _root(store: Store) -> Path:
+    if store.path:
+        return store.path.with_name(f"{store.path.name}-files")
+    if _is_shared(store):
+        return home_directory() / "files"
+    if store not in _folders_of_memory_stores:
+        _folders_of_memory_stores[store] = Path(mkdtemp(dir=scratch_folder()))
+        weakref.finalize(store, shutil.rmtree, _folders_of_memory_stores[store], ignore_errors=True)
+    return _folders_of_memory_stores[store]
+
+
 class ResultArchive:
     """One job's result files. Every method blocks."""
 
     def __init__(self, store: Store, job_id: str) -> None:
         self._store, self._job_id = store, job_id
-        self._is_shared = not (store.path or store.in_memory)
+        self._is_shared = _is_shared(store)
 
     @property
     def _folder(self) -> Path:
-        store = self._store
-        if store.path:
-            return store.path.with_name(f"{store.path.name}-files") / self._job_id
-        if self._is_shared:
-            return home_directory() / "files" / self._job_id
-        if store not in _folders_of_memory_stores:
-            _folders_of_memory_stores[store] = Path(mkdtemp(dir=scratch_folder()))
-            weakref.finalize(store, shutil.rmtree, _folders_of_memory_stores[store], ignore_errors=True)
-        return _folders_of_memory_stores[store] / self._job_id
+        return _root(self._store) / self._job_id
 
     def incoming(self) -> Path:
         """Return the place for a result that is being read, cleared of what an earlier try left."""

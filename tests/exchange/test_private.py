@@ -308,3 +308,11 @@ async def test_a_changed_file_is_never_a_result(world, buyer, bidder, document):
     await send(bidder, job, result)
     await job.run(check=accept)
     assert (job.state, job.files) == ("refund_due", []) and "changed, cut or swapped" in job.record.reason
+
+
+async def test_a_result_s_file_that_was_moved_away_is_named(world, buyer, document):
+    await world.seller(reverse)
+    job = await hire(buyer, "reverse", files=[document], **QUICK)
+    job.files[0].unlink()
+    with pytest.raises(JobError, match=f"{job.files[0].name} is gone"):
+        _ = (await Job.load(buyer, job.id)).result

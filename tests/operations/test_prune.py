@@ -3,7 +3,8 @@ from hashlib import sha256
 
 import pytest
 
-from automorph_sdk.jobs import Job, hire
+from automorph_sdk import JobError
+from automorph_sdk.jobs import Job, JobStore, hire
 from tests.support.cli import run
 from tests.support.stores import postgres_server
 
@@ -50,6 +51,19 @@ async def test_prune_archives_what_has_ended_and_keeps_what_guards_money(buyer, 
 
     again = await hire(buyer, "once", key="june", check=bool, **TERMS)
     assert (again.id, again.state, sandbox.balance(buyer.agent_id)) == (paid.id, "released", balance)
+    with pytest.raises(JobError, match="archived"):
+        _ = again.result
+    assert "archived" in (await run("jobs", "resume", with_file.id, code=13)).stderr
+    shown = await printed("jobs", "resume", with_file.id)
+    assert (shown["state"], shown["archived"], shown["files"]) == ("released", True, [])
     sandbox.advance(144)
     await (await Job.load(buyer, rejected.id)).refund()
     assert sandbox.balance(buyer.agent_id) > balance
+
+
+async def test_the_files_that_a_killed_prune_left_go_with_the_next(buyer):
+    done, kept = [await hire(buyer, "a file", input={}, check=lambda _: True, **TERMS) for _ in range(2)]
+    JobStore(buyer.guard.store).remove_archived([done.id])
+    left = done.files[0]
+    await run("prune")
+    assert (left.exists(), kept.files[0].read_text()) == (False, "LOUD")

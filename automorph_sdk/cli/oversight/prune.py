@@ -16,7 +16,7 @@ from automorph_sdk.cli.options import json_option, profile_option
 from automorph_sdk.cli.output import clean, print_json
 from automorph_sdk.client.profile import Profile
 from automorph_sdk.common.files import archive_file
-from automorph_sdk.exchange.archive import ResultArchive, result_facts
+from automorph_sdk.exchange.archive import ResultArchive, jobs_with_files, result_facts
 from automorph_sdk.jobs import JobStore
 from automorph_sdk.journal import Journal
 
@@ -53,6 +53,7 @@ def command(profile: Profile, days: int, folder: Path | None, as_json: bool) -> 
             "spends": guard.budgets.fold(before),
             "approvals": guard.approvals.prune(before),
         }
+        _remove_files(jobs)
     if as_json:
         print_json(done)
     elif done["entries"] or done["jobs"]:
@@ -70,25 +71,28 @@ def _archive_jobs(jobs: JobStore, journal: Journal, before: float, folder: Path)
     ended: Iterator[dict[str, Any]] = jobs.archivable(before)
     if (first := next(ended, None)) is None:
         return 0
-    ids, with_files, digest = [], [], sha256()
+    ids, digest = [], sha256()
     path = folder / f"jobs-{datetime.now(UTC):%Y%m%dT%H%M%S.%fZ}.jsonl"
     with archive_file(path) as file:
         for job in chain([first], ended):
             file.write(line := f"{json.dumps(job)}\n".encode())
             digest.update(line)
             ids.append(job["id"])
-            if _copy_files(ResultArchive(jobs.store, job["id"]), job, folder / "files" / job["id"]):
-                with_files.append(job["id"])
+            _copy_files(ResultArchive(jobs.store, job["id"]), job, folder / "files" / job["id"])
     facts = {"file": path.name, "sha256": digest.hexdigest(), "jobs": len(ids)}
     journal.append("jobs_archived", facts, durable=True)
     starts = range(0, len(ids), _REMOVED_AT_ONCE)
-    removed = sum(jobs.remove_archived(ids[start : start + _REMOVED_AT_ONCE]) for start in starts)
-    for job_id in with_files:
-        ResultArchive(jobs.store, job_id).remove()
-    return removed
+    return sum(jobs.remove_archived(ids[start : start + _REMOVED_AT_ONCE]) for start in starts)
 
 
-def _copy_files(kept: ResultArchive, job: dict[str, Any], folder: Path) -> bool:
+def _remove_files(jobs: JobStore) -> None:
+    """Also those that a killed prune, or one on another host, has left."""
+    for job_id in jobs_with_files(jobs.store):
+        if (record := jobs.find(job_id)) and record.archived:
+            ResultArchive(jobs.store, job_id).remove()
+
+
+def _copy_files(kept: ResultArchive, job: dict[str, Any], folder: Path) -> None:
     exchange = job.get("exchange") or {}
     parts = [
         (digest, part)
@@ -99,4 +103,3 @@ def _copy_files(kept: ResultArchive, job: dict[str, Any], folder: Path) -> bool:
         if (source := kept.path(digest, part)).exists():  # A user may have moved it away.
             with source.open("rb") as original, archive_file(folder / digest / part.name) as copy:
                 shutil.copyfileobj(original, copy)
-    return bool(parts)

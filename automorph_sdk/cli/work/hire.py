@@ -131,6 +131,8 @@ def command(
     stderr and the result to stdout. Running a batch again resumes it, and pays for nothing twice.
     """
     terms |= {name: terms[name] or None for name in ("tags", "files")}
+    if not all("=" in pair for pair in terms["seller_keys"]):
+        raise click.UsageError("write --seller-key AGENT=KEY, with the seller's id before its key")
     terms["seller_keys"] = dict(pair.partition("=")[::2] for pair in terms["seller_keys"])
     if output and submits:
         raise click.UsageError(

@@ -118,11 +118,12 @@ def show(name: str, as_json: bool, profile: Profile) -> None:
         kept, archive = result_facts(record.exchange, record.digest), ResultArchive(jobs.store, record.id)
         files = [str(archive.path(record.digest, part)) for part in kept.files if not record.archived]
         facts |= {"result_signed": kept.signed, "files": files}
-    facts["progress"] = record.exchange.get("progress")
+    facts |= {"progress": record.exchange.get("progress"), "archived": record.archived}
     if as_json:
         print_json(facts)
         return
     facts |= {"created": local_time(record.created), "updated": local_time(record.updated)}
+    facts["archived"] = "its steps and result are in the archive of `prune`" if record.archived else None
     facts["refund_at"] = local_time(facts.get("refund_at")) if record.refund_matures else None
     facts["steps"] = [
         {"at": local_time(at), "step": step, "detail": detail} for at, step, detail in record.steps

@@ -89,6 +89,7 @@ class JobViews:
         may_be_ready = due and due.refund_at and due.refund_at < time.time()
         return job.summary() | {
             "finished": job.finished,
+            "archived": job.archived,
             "denied": job.finished and any(step.name == "denied" for step in job.steps),
             "awaits_approval": not job.finished and self._awaits_approval(job),
             "progress": job.exchange.get("progress") if job.state == "working" else None,

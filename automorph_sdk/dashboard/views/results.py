@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from automorph_sdk.errors import InvalidArgumentsError, JobError
-from automorph_sdk.exchange.archive import ResultArchive, result_facts
+from automorph_sdk.exchange.archive import ResultArchive, result_archived, result_facts
 from automorph_sdk.jobs import JobStore
 from automorph_sdk.jobs.records import PurchaseRecord
 
@@ -16,6 +16,8 @@ class ResultViews:
     def read(self, name: str, digest: str | None) -> dict[str, Any]:
         """Return the result at hand or, with `digest`, that one even if it was rejected."""
         job = self._jobs.get(name)
+        if job.archived:
+            raise result_archived(job.id)
         digest = digest or job.digest
         if isinstance(job, PurchaseRecord) and digest in job.rejected:
             value = self._jobs.result(job.id, digest)

@@ -8,7 +8,7 @@ from typing import Any
 
 from automorph_sdk.common.amounts import describe_amount
 from automorph_sdk.errors import JobError
-from automorph_sdk.exchange.archive import ResultArchive, result_facts
+from automorph_sdk.exchange.archive import ResultArchive, result_archived, result_facts
 from automorph_sdk.exchange.values import Content, check_schema, to_type
 from automorph_sdk.jobs.handle import JobHandle
 from automorph_sdk.jobs.records import PurchaseRecord
@@ -44,6 +44,8 @@ class Purchase(JobHandle[PurchaseRecord]):
 
     def files_of(self, digest: str | None) -> dict[str, Path]:
         """Return a kept result's files by name. It blocks while a host first copies them from PostgreSQL."""
+        if digest and self.record.archived:
+            raise result_archived(self.record.id)
         archive = ResultArchive(self.jobs.store, self.record.id)
         files = result_facts(self.record.exchange, digest).files
         return {part.name: archive.path(str(digest), part) for part in files}
@@ -52,6 +54,8 @@ class Purchase(JobHandle[PurchaseRecord]):
         """Return the result at hand with its files in place, and as `returns` if it fits."""
         if self._typed[0] != (digest := self.record.digest):
             content = Content(self.result, self.files_of(digest))
+            if gone := next((path for path in content.files if not path.is_file()), None):
+                raise JobError(f"the result's file {gone} is gone", code="no_result", hint="Put it back.")
             try:
                 self._typed = digest, to_type(content, self.returns if digest else None)
             except JobError:  # a person can release a misfit

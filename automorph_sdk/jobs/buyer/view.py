@@ -49,7 +49,7 @@ class JobView:
 
     @property
     def result(self) -> Any:
-        """The result that awaits a verdict or was paid for, and otherwise None."""
+        """The result that awaits a verdict or was paid for, else None. It raises once it is archived."""
         return self._purchase.typed_result()
 
     @property
@@ -75,7 +75,8 @@ class JobView:
     def summary(self) -> dict[str, Any]:
         """Return the job as JSON values, with its steps and result, as `--json` prints it."""
         results = {"result": self._purchase.result, "rejected_results": self.rejected_results}
-        exchange = {"result_signed": self.result_signed, "files": list(map(str, self.files))}
+        files = [] if self.record.archived else list(map(str, self.files))
+        exchange = {"result_signed": self.result_signed, "files": files, "archived": self.record.archived}
         return self.record.summary() | results | exchange | {"progress": self.progress}
 
     def on_step(self, listener: Callable[[Step], object] | None) -> None:

@@ -75,6 +75,14 @@ async def test_the_first_of_130_jobs_is_found_with_its_result_entries_and_proof(
     await expect(page.locator("#job")).to_contain_text("there is no job")
 
 
+async def test_an_archived_job_says_so_in_place_of_its_result(page, dashboard, jobs):
+    job = add_job(jobs, result="Long ago")
+    assert jobs.remove_archived([job.id]) == 1
+    await page.goto(f"{dashboard.url}#/jobs/{job.id}")
+    await expect(page.locator("#job")).to_contain_text("ResultArchived")
+    await expect(button(page, "Read the result")).to_have_count(0)
+
+
 async def test_money_comes_first_with_true_counts_and_play_money_apart(page, guard, jobs):
     add_job(jobs, "Holds real money", "working", age=9000, price=40_000)
     add_job(jobs, "Holds play money", "delivered", age=9001, price=700, play_money=True, result="x")

@@ -6,6 +6,7 @@ import { plural } from "../lib/format.js";
 
 /** A button that gives way to the result. Once that is on show, `onShown` is called. */
 export function resultViewer(job, onShown) {
+  if (job.archived) return el("p.muted", "Archived, with the job's steps.");
   const viewer = el("div.result", button("button", "Read the result", load));
 
   async function load() {
