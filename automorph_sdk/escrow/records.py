@@ -149,7 +149,9 @@ class EscrowRecords:
         return found
 
     def _in_files(self, name: str, saved: Records) -> Records:
-        paths = {kind: self._files / f"{name}.{kind}.json" for kind in _KINDS_IN_FILES} if self._files else {}
+        if not (self._files and self._files.is_dir()):
+            return {}
+        paths = {kind: self._files / f"{name}.{kind}.json" for kind in _KINDS_IN_FILES}
         return {
             kind: each for kind, path in paths.items() if kind not in saved and (each := _read_file(path))
         }

@@ -30,6 +30,8 @@ class PurchaseEvents:
         self.listeners: set[Listener] = set()
         #: When a bid last came for any request of this agent's.
         self.last_bid_at = 0.0
+        #: How often any job has been woken.
+        self.heard = 0
         self._waiters: dict[str, set[asyncio.Event]] = {}
         self._connected = False
         self._task = asyncio.create_task(self._listen(client))
@@ -55,6 +57,7 @@ class PurchaseEvents:
         await on_status("disconnected")
 
     def _wake(self, request_id: str | None) -> None:
+        self.heard += 1
         for name in [request_id] if request_id else list(self._waiters)[:MOST_WOKEN_BLINDLY]:
             for waiter in self._waiters.get(name, ()):
                 waiter.set()
@@ -76,7 +79,7 @@ class PurchaseEvents:
             if not waiters:
                 del self._waiters[request_id]
 
-    async def wait(self, waiter: asyncio.Event, seconds: float) -> None:
-        with suppress(TimeoutError):
+    async def wait(self, request_id: str, seconds: float) -> None:
+        with self.waiter(request_id) as waiter, suppress(TimeoutError):
             async with asyncio.timeout(min(seconds, self.poll_seconds(len(self._waiters)))):
                 await waiter.wait()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any
 
 from automorph_sdk.errors import StoreError
@@ -62,10 +62,10 @@ class Bill:
         self.dropped = [dropped for dropped in self.dropped if dropped in self.txids and dropped != txid]
 
     def to_json(self) -> str:
-        known = asdict(self)
+        known = vars(self).copy()
         unknown = known.pop("unknown")
         extras = dict(enumerate(unknown.get("payments", [])))
-        known["payments"] = [extras.get(index, {}) | item for index, item in enumerate(known["payments"])]
+        known["payments"] = [extras.get(index, {}) | vars(item) for index, item in enumerate(self.payments)]
         return json.dumps(unknown | known | {"version": _VERSION})
 
     @classmethod

@@ -80,6 +80,7 @@ class Store:
         self.skip_locked = database.skip_locked
         self._current = OpenTransaction()
         self._undeclared: dict[str, tuple[Version, ...]] = {}
+        self._declared: set[str] = set()
         self._thread = StoreThread()
         with _registry_lock:
             _stores.add(self)
@@ -125,13 +126,14 @@ class Store:
         """`declare`, put off until the store is next used, so that its owner can be made during an outage."""
         if self.in_transaction:
             self.declare(name, *versions)
-        else:
+        elif name not in self._declared:
             self._undeclared[name] = versions
 
     def _declare_waiting(self) -> None:
         if self._undeclared and not self.in_transaction:
             for name, versions in self._undeclared.copy().items():
                 self.declare(name, *versions)
+                self._declared.add(name)
                 self._undeclared.pop(name, None)
 
     def transaction(self, *, durable: bool = False, exclusive: bool = True) -> Transaction:

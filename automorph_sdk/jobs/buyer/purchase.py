@@ -25,6 +25,8 @@ FRESH_SECONDS = 1.0
 class Purchase(JobHandle[PurchaseRecord]):
     #: The results that were turned down and are still kept, by digest.
     rejected_results: dict[str, Any] = {}  # noqa: RUF012 (it is replaced, never changed)
+    #: The pins that were read for this job's bidders.
+    pinned_keys: dict[str, str | None] = {}  # noqa: RUF012 (it is replaced, never changed)
     #: When the accepted bid was last seen to stand, on the monotonic clock.
     bid_checked_at = float("-inf")
     #: Whether whoever takes the job's steps now has a check for its results.
@@ -84,14 +86,15 @@ class Purchase(JobHandle[PurchaseRecord]):
         events = self.runtime.events()
         gives_up = time.time() + (float("inf") if wait is None else wait)
         while True:
-            # Before posting there is no request to hear of, so the look that posts is followed by another.
-            with events.waiter(request_id := self.request_id) as waiter:
+            request_id, heard = self.request_id, events.heard
+            with events.waiter(request_id) as waiter:
                 if not (until := await look()):
                     return True
-                if gives_up <= (now := time.time()):
-                    return False
-                if request_id == self.request_id:
-                    await events.wait(waiter, min(until, gives_up) - now)
+            if gives_up <= (now := time.time()):
+                return False
+            # The look that posted had no request to hear of, so any event may have been its own.
+            if not (waiter.is_set() or (request_id != self.request_id and heard != events.heard)):
+                await events.wait(self.request_id, min(until, gives_up) - now)
 
     async def tell_a_person(self, kind: str, message: str, *about: object) -> None:
         """Raise an alert, once for this job and whatever else it is `about`."""

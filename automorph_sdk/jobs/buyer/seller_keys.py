@@ -16,7 +16,11 @@ async def known_key(job: Purchase, seller: str) -> str | None:
     if "listing" not in state:  # the request of an earlier release asked nobody to sign
         return None
     given: str | None = state.get("seller_keys", {}).get(seller)
-    return given or await job.jobs.store.call(lambda: _pins(job).get(seller))
+    if not (given or job.pinned_keys.get(seller)):
+        job.pinned_keys = job.pinned_keys | {
+            seller: await job.jobs.store.call(lambda: _pins(job).get(seller))
+        }
+    return given or job.pinned_keys[seller]
 
 
 async def objection(job: Purchase, seller: str, key: str | None) -> str | None:
@@ -34,5 +38,7 @@ async def objection(job: Purchase, seller: str, key: str | None) -> str | None:
 
 async def pin(job: Purchase, seller: str, key: str) -> bool:
     """Pin a key that there is no objection to. False if another job has pinned a different one meanwhile."""
+    if job.pinned_keys.get(seller) == key:
+        return True
     is_given = job.record.exchange.get("seller_keys", {}).get(seller) == key
     return await job.jobs.store.call(lambda: _pins(job).pin(seller, key, replace=is_given))
