@@ -34,9 +34,13 @@ def rows(profile="default", **filters):
         return Accounts(store).rows(**filters)
 
 
-def assert_accounts_match_the_chain(node, wallet, profile="default"):
+def spent(client):
+    return sum(line.spent_total for line in client.guard.budgets.status())
+
+
+def assert_accounts_match_the_chain(node, wallet, profile="default", addresses=40):
     """The node's own scan of the wallet's descriptors is the judge."""
-    held = node.held(*wallet.descriptors)
+    held = node.held(*wallet.descriptors, count=addresses)
     wait_until(lambda: wallet.balance() == (held, 0))
     assert sum(row.amount for row in rows(profile)) == held
 

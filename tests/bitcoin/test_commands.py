@@ -73,7 +73,7 @@ def test_send_passes_the_guard_and_survives_a_lost_broadcast(node, home):
 
 
 def test_a_sweep_takes_every_address_type_and_can_be_bumped(node):
-    funded_wallet(node, url=node.electrum_url)
+    funded_wallet(node)  # The node's own estimate depends on which tests ran before.
     with Sandbox(node=node.esplora_url) as sandbox:
         client, _, _ = register_new_agent_sync("seller", sandbox.url, profile="default")
         client.close()

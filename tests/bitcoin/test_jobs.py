@@ -22,15 +22,12 @@ from tests.bitcoin.support import (
     payment,
     pretend_mainnet,
     rows,
+    spent,
 )
 from tests.jobs.support import post_result
 from tests.support.bitcoin import new_address
 from tests.support.cli import automorph_json
 from tests.support.waiting import until
-
-
-def spent(client):
-    return sum(line.spent_total for line in client.guard.budgets.status())
 
 
 def steps(job):
