@@ -3,6 +3,7 @@
 import socket
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import bdkpython as bdk
 import pytest
@@ -17,7 +18,8 @@ def test_a_chain_shows_what_the_node_has(node, node_url):
     chain, address = connect_chain(node_url), new_address()
     assert isinstance(chain, Chain) and chain.network == "regtest"
     assert chain.tip() == (node.height, node.rpc("getblockchaininfo")["mediantime"])
-    assert chain.fee_rate(3) == 2
+    estimate = float(node.rpc("estimatesmartfee", 3).get("feerate", 0)) * 1e5 if "tcp" in node_url else 0
+    assert chain.fee_rate(3) == pytest.approx(estimate or 2)
     assert (chain.confirmations("ab" * 32), chain.outputs("ab" * 32), chain.coins(address)) == (
         None,
         None,
@@ -49,6 +51,17 @@ def test_a_long_history_is_read_whole(node, node_url):
             node.send(address, 1000 + 10 * batch + number)
         node.mine()
     assert sorted(coin.amount for coin in connect_chain(node_url).coins(address)) == list(range(1000, 1030))
+
+
+@pytest.mark.parametrize("waiting", [3, 26])
+def test_a_first_page_that_the_mempool_fills_hides_nothing(node, waiting):
+    node.esplora.first_page, address = 25, new_address()
+    for number in range(24 + waiting):
+        node.send(address, 1000 + number)
+        if number in (11, 23):
+            node.mine()
+    coins = connect_chain(node.esplora_url).coins(address)
+    assert sorted(coin.amount for coin in coins) == list(range(1000, 1024 + waiting))
 
 
 def test_bdks_own_esplora_client_reads_the_adapter_as_we_do(node):
@@ -136,6 +149,26 @@ def test_mainnet_demands_a_recent_tip_and_real_work(node):
     chain = connect_chain(node.esplora_url, "mainnet")
     assert code_of(chain.tip) == "chain_behind"
     assert code_of(chain.require_proof, txid, node.height, 1) == "chain_untrusted"
+
+
+def test_a_lost_answer_fails_no_other_question(node):
+    chain, asked, lost = connect_chain(node.esplora_url), threading.Event(), threading.Event()
+
+    def tamper(path, _body, answer):
+        if path.endswith("tip/height"):
+            asked.set()
+            lost.wait()
+        return None if path.endswith("fee-estimates") else answer()
+
+    node.esplora.tamper = tamper
+    with ThreadPoolExecutor() as pool:
+        height = pool.submit(chain.height)
+        asked.wait()
+        try:
+            assert code_of(chain.fee_rate, 3) == "chain_unavailable"
+        finally:
+            lost.set()
+        assert height.result() == node.height
 
 
 def test_a_rate_limit_is_waited_out(node):

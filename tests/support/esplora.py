@@ -64,6 +64,8 @@ class EsploraAdapter:
 
     def reset(self):
         self.fee_rate = 2.0
+        #: The most on a history's first page. mempool's fork of the server stops at 25.
+        self.first_page = MEMPOOL_LIMIT + CONFIRMED_PAGE
         self.tamper = lambda _path, _body, answer: answer()
 
     def received(self, script):
@@ -139,12 +141,14 @@ class EsploraAdapter:
             }
         return self._transactions[txid] | {"status": status}
 
-    def _history(self, script_hash, after):
+    def _history(self, script_hash, part, after):
         touching = list(self._by_script[script_hash])[::-1]
         confirmed = sorted((t for t in touching if t in self._heights), key=lambda t: -self._heights[t])
-        waiting = [] if after else [txid for txid in touching if txid in self._mempool][:MEMPOOL_LIMIT]
+        waiting = [txid for txid in touching if txid in self._mempool][:MEMPOOL_LIMIT]
         start = confirmed.index(after) + 1 if after in confirmed else len(confirmed) if after else 0
-        return [self._transaction(txid) for txid in (*waiting, *confirmed[start : start + CONFIRMED_PAGE])]
+        confirmed = confirmed[start : start + CONFIRMED_PAGE]
+        pages = {"chain": confirmed, "mempool": waiting, None: [*waiting, *confirmed][: self.first_page]}
+        return [self._transaction(txid) for txid in pages[part]]
 
     def _block(self, block):
         same = ("height", "version", "nonce", "size", "weight")
@@ -189,7 +193,7 @@ class EsploraAdapter:
             return 200, self._blocks[int(match[1])]["hash"]
         if (match := re.fullmatch(r"/api/blocks(?:/(\d+))?", path)) and (top := int(match[1] or tip)) <= tip:
             return 200, [self._block(block) for block in self._blocks[top::-1][:BLOCKS_PAGE]]
-        if match := re.fullmatch(r"/api/scripthash/(\w{64})/txs(?:/chain/(\w{64}))?", path):
+        if match := re.fullmatch(r"/api/scripthash/(\w{64})/txs(?:/(chain|mempool)(?:/(\w{64}))?)?", path):
             return 200, self._history(*match.groups())
         if match := re.fullmatch(r"/api/tx/(\w{64})(/merkle-proof)?", path):
             if match[1] in self._heights or (match[1] in self._mempool and not match[2]):

@@ -167,6 +167,9 @@ class ElectrumSource:
     async def broadcast(self, tx_hex: str) -> None:
         await self._ask(str, "transaction.broadcast", tx_hex)
 
+    async def drop_link(self) -> None:
+        await self.close()
+
     async def close(self) -> None:
         if self._connection:
             self._connection.reading.cancel()

@@ -159,20 +159,25 @@ class EsploraSource:
         return estimates[max(sooner) if sooner else min(estimates)] if estimates else None
 
     async def history(self, script: bytes) -> History:
-        """The first page holds the mempool and 25 confirmed transactions, newest first."""
+        """The first page has the mempool, then confirmed transactions, newest first.
+
+        Blockstream's server gives 25 confirmed ones there, and mempool's gives 25 of both kinds together.
+        """
         path = f"/scripthash/{sha256(script).hexdigest()}/txs"
         history: History = {}
         page = await self._get(list[_Transaction], path)
+        if len(page) >= _PAGE and not page[-1].status.confirmed:
+            page = await self._get(list[_Transaction], f"{path}/mempool")
+            page += await self._get(list[_Transaction], f"{path}/chain")
         while True:
             known = len(history)
             history |= {entry.txid: entry.status.height for entry in page}
             if len(self._listed) > _REMEMBERED:
                 self._listed.clear()
             self._listed |= {entry.txid: entry for entry in page}
-            confirmed = [entry.txid for entry in page if entry.status.confirmed]
-            if len(confirmed) < _PAGE or not known < len(history) <= MAX_HISTORY:
+            if len(page) < _PAGE or not page[-1].status.confirmed or not known < len(history) <= MAX_HISTORY:
                 return history
-            page = await self._get(list[_Transaction], f"{path}/chain/{confirmed[-1]}")
+            page = await self._get(list[_Transaction], f"{path}/chain/{page[-1].txid}")
 
     async def _transaction(self, txid: str) -> _Transaction | None:
         # Not /status, which calls an unknown transaction unconfirmed.
@@ -193,6 +198,9 @@ class EsploraSource:
 
     async def broadcast(self, tx_hex: str) -> None:
         await self._require("/tx", tx_hex)
+
+    async def drop_link(self) -> None:
+        """aiohttp has closed that request's connection, and other requests still use the session."""
 
     async def close(self) -> None:
         session, self._session = self._session, None

@@ -217,8 +217,10 @@ class ChainServer:
         except AutomorphError:
             raise
         except OSError as error:
-            await source.close()  # It may be dead without knowing.
-            cause = f"no answer in {self._timeout:g} s" if isinstance(error, TimeoutError) else error
+            cause: object = error
+            if isinstance(error, TimeoutError):
+                cause = f"no answer in {self._timeout:g} s"
+                await source.drop_link()
             message = f"the chain server {self.name} cannot be reached: {cause}"
             raise chain_error(message, "chain_unavailable") from error
         except (ValueError, RecursionError) as error:

@@ -46,6 +46,9 @@ class Source(Protocol):
 
     async def broadcast(self, tx_hex: str) -> None: ...
 
+    async def drop_link(self) -> None:
+        """After a silence, which may mean that the connection is dead without knowing."""
+
     async def close(self) -> None: ...
 
 
