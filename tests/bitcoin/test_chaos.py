@@ -73,7 +73,7 @@ class Chaos:
 
     def until(self, condition, *, mining=True):
         """Let time pass: a block a second, and now and then a kill."""
-        gives_up, next_block = time.monotonic() + 100 + JOBS, 0
+        gives_up, next_block = time.monotonic() + 100 + JOBS / 4, 0
         while not condition():
             assert time.monotonic() < gives_up, self.states()
             if mining and time.monotonic() > next_block:
@@ -83,17 +83,13 @@ class Chaos:
                     self.kill()
             time.sleep(0.05)
 
-    def paying(self, most=float("inf")):
-        """The transactions in the mempool that pay under `most` sat/vB."""
-        pool = self.node.rpc("getrawmempool", True)
-        return {txid for txid, entry in pool.items() if entry["fees"]["base"] * 10**8 < most * entry["vsize"]}
-
     def spike(self, rate):
-        """Miners take nothing under `rate` until something that was waiting has been replaced."""
+        """Miners take nothing under `rate`, until all that was waiting has been mined or replaced."""
         self.node.esplora.fee_rate = self.least_rate = rate
-        waiting, start = self.paying(rate), self.node.height
+        waiting = set(self.node.mempool())
         self.node.mine(3, min_fee_rate=rate)
-        self.until(lambda: self.node.height > start + 3 and not all(map(self._exists, waiting)))
+        self.until(lambda: waiting.isdisjoint(self.node.mempool()))
+        self.done["replaced"] += sum(not self._exists(txid) for txid in waiting)
         self.node.esplora.fee_rate, self.least_rate = 2, None
 
     def _exists(self, txid):
@@ -118,18 +114,17 @@ async def test_the_accounts_equal_the_chain_after_chaos(node):
             market.callback(chaos.stop)
 
             def paid():
-                return {row.txid for row in rows("buyer") if row.kind == "escrow"}
+                return {row.job for row in rows("buyer") if row.kind == "escrow"}
 
             async def wave(count):
-                """Submit more jobs, and return once one of them has a payment in the mempool."""
-                earlier = len(paid())
+                """Submit more jobs, and return once as many are in the mempool as one chain has room for."""
+                await market.mine()
+                wanted = len(paid()) + min(count, 12)
                 for _ in range(count):
                     tasks.append(f"{'bad' if len(tasks) % 4 == 1 else 'good'} {len(tasks)}")
                     terms = {"provider": seller.agent_id, "check": "good", "grace": 0}
                     await submit(buyer, tasks[-1], budget=PRICE, **terms)
-                await asyncio.to_thread(
-                    chaos.until, lambda: len(paid()) > earlier and paid() & set(node.mempool()), mining=False
-                )
+                await asyncio.to_thread(chaos.until, lambda: len(paid()) >= wanted, mining=False)
 
             def settle():
                 bad = sum("bad" in task for task in tasks)
@@ -143,6 +138,9 @@ async def test_the_accounts_equal_the_chain_after_chaos(node):
                 chaos.until(lambda: chaos.states() == {"released": JOBS - bad, "refunded": bad})
 
             await wave(JOBS // 2)
+            await asyncio.to_thread(
+                chaos.until, lambda: len(node.mempool()) == 2 * min(JOBS // 2, 12), mining=False
+            )
             chaos.kill()
             await asyncio.to_thread(chaos.spike, 25)
             await asyncio.to_thread(chaos.until, lambda: len(paid()) == JOBS // 2)
@@ -160,4 +158,4 @@ async def test_the_accounts_equal_the_chain_after_chaos(node):
             assert sum(row.amount for row in rows("seller")) == earned > 0
             cost = -sum(row.amount for row in rows("buyer") if row.job)
             print(f"{JOBS} jobs, {dict(chaos.done)}; they cost {cost}, and the budget has {spent(buyer)}")
-            assert spent(buyer) >= cost
+            assert spent(buyer) >= cost and chaos.done["replaced"] >= 2
