@@ -3,23 +3,27 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
 from automorph_sdk import ptlc
-from automorph_sdk.errors import InvalidArgumentsError
+from automorph_sdk.errors import AutomorphError, EscrowError, InvalidArgumentsError
 from automorph_sdk.escrow.book import DESCRIBE_TOOL, Coin, EscrowBook, EscrowReader, signer_of
 from automorph_sdk.tools.schema import TOOLS
 
 if TYPE_CHECKING:
     from automorph_sdk.guard import Guard
+    from automorph_sdk.money.chain import AsyncChain, Coin as SeenCoin
     from automorph_sdk.tools.result import ToolResult
 
 log = logging.getLogger(__name__)
 
 _REFUND_TOOL = next(tool for tool in TOOLS.values() if tool.refunds)
+_MOST_COINS = 10
+#: What one more coin adds to a refund.
+_INPUT_VSIZE = 84
 
 
 class RefundingClient(EscrowReader, Protocol):
@@ -48,11 +52,12 @@ async def refund_request(
     fee: int | None = None,
     coin: Coin | None = None,
     own_address: bool = False,
+    bitcoin: AsyncChain | None = None,
 ) -> RefundOutcome:
     """Refund a request on any chain. On Bitcoin that takes an address `to`, and no server once saved.
 
     A Bitcoin refund takes every coin known to be in the escrow, or `coin` alone. `own_address` is as for
-    `sign_refund`.
+    `sign_refund`. With a view of the chain in `bitcoin`, coins that it shows to be spent are left out.
     """
     signer_of(client)
     chain = await client.escrows.chain(request_id)
@@ -67,17 +72,51 @@ async def refund_request(
         raise InvalidArgumentsError(
             "a Bitcoin refund needs an address to go to", hint="Give an address of your wallet, with --to."
         )
-    coins = await coins_to_refund(client, request_id, coin)
+    coins = await coins_to_refund(client, request_id, coin, bitcoin, fee_rate)
     refund = await sign_refund(client, coins, to, fee_rate=fee_rate, fee=fee, own_address=own_address)
     return RefundOutcome(chain, refund.txid, refund)
 
 
 async def coins_to_refund(
-    client: RefundingClient, request_id: str, only: Coin | None
+    client: RefundingClient, request_id: str, only: Coin | None, chain: AsyncChain | None, fee_rate: float
 ) -> list[ptlc.EscrowInfo]:
     if only:
         return [await client.escrows.escrow(client, request_id, only)]
-    return await client.escrows.coins(client, request_id)
+    seen: Sequence[SeenCoin] = ()
+    address = (await client.escrows.escrow(client, request_id)).escrowAddress
+    try:
+        seen = await chain.coins(address) if chain else ()
+    except AutomorphError as error:
+        log.warning("the saved coins are refunded, though some may be spent: %s", error)
+    if coins := await unspent_coins(client, request_id, seen, fee_rate):
+        return coins
+    raise EscrowError(
+        f"the escrow is spent already, by {next(coin.spent_by for coin in seen if coin.spent_by)}",
+        code="no_escrow",
+        hint="If the chain server is wrong about that, name the coin with --coin.",
+    )
+
+
+async def unspent_coins(
+    client: RefundingClient,
+    request_id: str,
+    seen: Sequence[SeenCoin],
+    fee_rate: float,
+    own_txids: Collection[str] = (),
+) -> list[ptlc.EscrowInfo]:
+    """Return the escrow once for each coin that no confirmed transaction has spent, given the chain's word.
+
+    Anyone can pay the address, so of other coins only the few largest count, and only if worth their fee.
+    """
+    book = client.escrows
+    own = {*own_txids, (await book.escrow(client, request_id)).fundingTxid.lower()}
+    confirmed = sorted((coin for coin in seen if coin.confirmations), key=lambda coin: -coin.amount)
+    for rank, coin in enumerate(confirmed):
+        if coin.txid in own or (rank < _MOST_COINS and coin.amount > fee_rate * _INPUT_VSIZE):
+            await book.remember_coin(request_id, Coin(coin.txid, coin.vout, coin.amount))
+    spent = {(coin.txid, coin.vout) for coin in seen if coin.spent_confirmations}
+    coins = await book.coins(client, request_id)
+    return [coin for coin in coins if (coin.fundingTxid.lower(), coin.fundingVout) not in spent]
 
 
 async def sign_refund(

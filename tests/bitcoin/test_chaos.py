@@ -56,7 +56,8 @@ class Chaos:
 
     def kill(self):
         self.workers.reverse()
-        assert (victim := self.workers.pop()).poll() is None
+        victim = self.workers.pop()
+        assert victim.poll() is None
         victim.kill()
         victim.wait()
         self.workers.append(self._start())

@@ -26,7 +26,7 @@ from tests.bitcoin.support import (
 )
 from tests.jobs.support import post_result
 from tests.support.bitcoin import new_address
-from tests.support.cli import automorph_json
+from tests.support.cli import automorph_json, run
 from tests.support.waiting import until
 
 
@@ -261,3 +261,25 @@ async def test_the_marketplaces_word_ends_no_refund_and_a_small_one_fits_its_fee
     assert (await job.run()).state == "refunded"
     assert 490 <= sum(row.amount for row in rows("buyer", txid=job.record.refund["txid"])) <= 510
     await assert_settled(node, buyer, wallet)
+
+
+async def test_a_refund_takes_coins_worth_their_fee_and_none_that_is_spent(node, market):
+    buyer, wallet = await market.agent("buyer", 500_000)
+    _, (job,) = await due_jobs(node, market, buyer, 1)
+    for amount in (5000, 400):
+        node.send(job.record.escrow["terms"]["escrow_address"], amount)
+    await market.mine(144)
+    node.esplora.fee_rate = 5
+    refund = ("refund", job.request_id, "--fee-rate", 5, "--profile", "buyer")
+    signed = await asyncio.to_thread(automorph_json, *refund)
+    assert signed["amount"] + signed["fee"] == PRICE + 5000
+
+    sent = await asyncio.to_thread(automorph_json, "jobs", "refund", job.id, "--profile", "buyer")
+    assert (sent["status"], [sent["txid"]]) == ("refunding", node.mempool())
+    await market.mine()
+    assert f"spent already, by {sent['txid']}" in (await run(*refund, code=8)).stderr
+    node.esplora.tamper = lambda *_: (503, "")
+    assert "may be spent" in (await run(*refund)).stderr
+    node.esplora.reset()
+    assert (await job.run()).state == "refunded"
+    await asyncio.to_thread(assert_accounts_match_the_chain, node, wallet, "buyer")

@@ -68,9 +68,9 @@ async def test_ctrl_c_after_paying_leads_to_a_question_and_no_second_link(world,
 
 async def test_a_rejected_result_gives_a_refund_to_broadcast(world, buyer, seller, pay_the_link):
     pasted = (TXID, pay_the_link)
-    code, _ = await typed(HIRE, (PAY, "y"), pasted, pasted, (RELEASE, "n"), ("another result", None))
+    code, _ = await typed(HIRE, (PAY, "y"), pasted, pasted, (RELEASE, "n"))
     (job,) = automorph_json("jobs")
-    assert (code, job["state"]) == (130, "refund_due")
+    assert (code, job["state"]) == (13, "refund_due")
 
     address = payout_address(buyer.identity.public_key, "regtest")
     refund = json.loads((await run("jobs", "refund", job["id"], "--to", address, "--json")).stdout)

@@ -242,7 +242,9 @@ def refund(
         if sent:
             await job.confirm_refund()
         else:
-            print_refund(await job.refund(to, fee_rate=fee_rate), as_json, play_money=job.record.play_money)
+            outcome = await job.refund(to, fee_rate=fee_rate)
+            waiting = {"status": "refunding"} if job.state == "refunding" and not outcome.transaction else {}
+            print_refund(outcome, as_json, **waiting, play_money=job.record.play_money)
         if not job.record.finished:
             when = "has confirmed" if job.state == "refunding" else "is sent"
             note(f"Once it {when}, `{command_line('jobs', 'refund', job.id[:8], '--sent')}` closes the job.")

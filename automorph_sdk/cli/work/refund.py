@@ -3,7 +3,7 @@
 import asyncio
 import re
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -83,12 +83,12 @@ def _is_wallets(profile: Profile, address: str) -> bool:
         return False
 
 
-async def _wallet_address(client: AutomorphClient, profile: Profile, request_id: str) -> str | None:
-    """Return the address of the profile's wallet, if that is where this refund can go."""
+async def _wallet_for(client: AutomorphClient, profile: Profile, request_id: str) -> WalletAdapter | None:
+    """Return the profile's wallet, if it is on the chain that holds this escrow."""
     if not profile_wallet(profile.directory) or await client.escrows.chain(request_id) != "bitcoin":
         return None
     wallet = await default_wallet(client.server, profile.directory)
-    return await WalletAdapter.of(wallet).refund_address() if wallet else None
+    return WalletAdapter.of(wallet) if wallet else None
 
 
 def _open_guard(profile: Profile, to_own_address: bool) -> Guard:
@@ -185,21 +185,28 @@ def command(
             public_key, mark = client.identity.public_key, await mark_play_money(client, {})
             if request_id is None:
                 await _print_escrows(client, as_json)
-            elif check:
+                return
+            if check:
                 terms = await client.escrows.check_terms(client, request_id, height=height, max_days=max_days)
                 print_answer(terms._asdict() | mark, as_json)
-            elif to is not None and finalize:
-                coins = await coins_to_refund(client, request_id, coin)
+                return
+            wallet = None
+            # A refund to a given address must not depend on the wallet's file.
+            with suppress(AutomorphError) if to else nullcontext():
+                wallet = await _wallet_for(client, profile, request_id)
+            chain = wallet.chain if wallet else None
+            if to is not None and finalize:
+                coins = await coins_to_refund(client, request_id, coin, chain, fee_rate)
                 refund = ptlc.finalize_refund_psbt(finalize.read(MAX_PSBT_BYTES + 1), coins, public_key, to)
                 async with admitted_refund(client, coins, to, refund, is_own):
                     _print_transaction(refund, as_json, **mark)
             elif to is not None and unsigned:
-                coins = await coins_to_refund(client, request_id, coin)
+                coins = await coins_to_refund(client, request_id, coin, chain, fee_rate)
                 _print_transaction(ptlc.build_refund_psbt(coins, public_key, to, **fees), as_json, **mark)
             else:
-                where = to or await _wallet_address(client, profile, request_id)
+                where = to or (await wallet.refund_address() if wallet else None)
                 outcome = await refund_request(
-                    client, request_id, where, coin=coin, own_address=is_own, **fees
+                    client, request_id, where, coin=coin, own_address=is_own, bitcoin=chain, **fees
                 )
                 print_refund(outcome, as_json, **mark)
 

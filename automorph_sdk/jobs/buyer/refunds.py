@@ -139,7 +139,7 @@ async def _terms(job: Purchase, to: str | None) -> tuple[list[ptlc.EscrowInfo], 
         raise InvalidArgumentsError(
             "a Bitcoin refund needs an address to go to", hint="Give an address of your wallet, with --to."
         )
-    if not (coins := await coins_to_refund(job)):
+    if not (coins := await coins_to_refund(job, await transactions.going_rate(job))):
         await _is_done(job)
         raise JobError(
             "no coin that is known to be in the escrow is left to refund",

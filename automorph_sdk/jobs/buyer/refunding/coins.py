@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from automorph_sdk.errors import ConnectionFailedError
-from automorph_sdk.escrow.book import Coin as SentCoin
+from automorph_sdk.escrow.refunds import unspent_coins
 from automorph_sdk.jobs.buyer.maturity import chain_of
 from automorph_sdk.jobs.buyer.purchase import Purchase
 from automorph_sdk.money.chain import Coin
@@ -40,17 +40,9 @@ async def spent_for_good(job: Purchase) -> list[Coin] | None:
     return [coin for coin in coins if coin.spent_by in {each.spent_by for each in own}]
 
 
-async def coins_to_refund(job: Purchase) -> list[EscrowInfo]:
-    """Return the escrow once for each coin that no confirmed transaction has spent."""
-    book, seen = job.client.escrows, None
+async def coins_to_refund(job: Purchase, fee_rate: float) -> list[EscrowInfo]:
+    seen = None
     with suppress(ConnectionFailedError):  # The saved coins are enough.
         seen = await escrow_coins(job)
-    for coin in seen or ():
-        if coin.confirmations:
-            await book.remember_coin(job.request_id, SentCoin(coin.txid, coin.vout, coin.amount))
-    spent = {(coin.txid, coin.vout) for coin in seen or () if coin.spent_confirmations}
-    return [
-        coin
-        for coin in await book.coins(job.client, job.request_id)
-        if (coin.fundingTxid, coin.fundingVout) not in spent and _is_refundable(job, coin.fundingTxid)
-    ]
+    coins = await unspent_coins(job.client, job.request_id, seen or (), fee_rate, job.record.spare_txids)
+    return [coin for coin in coins if _is_refundable(job, coin.fundingTxid)]
