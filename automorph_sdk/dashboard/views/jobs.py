@@ -91,6 +91,7 @@ class JobViews:
             "finished": job.finished,
             "archived": job.archived,
             "denied": job.finished and any(step.name == "denied" for step in job.steps),
+            "stuck": job.needs == "stuck" and job.state != PurchaseState.STRANDED,
             "awaits_approval": not job.finished and self._awaits_approval(job),
             "progress": job.exchange.get("progress") if job.state == "working" else None,
             "idle": is_idle,

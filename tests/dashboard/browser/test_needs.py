@@ -190,6 +190,7 @@ async def test_doubts_and_stuck_jobs_are_settled_in_the_same_list(page, jobs):
     await button(page.get_by_label(f"Job {unpaid.id}"), "It was not paid").click()
     card = page.get_by_label(f"Job {stuck.id}")
     await expect(card).to_contain_text("the wallet is empty")
+    await expect(page.locator(f".job[href$='{stuck.id}'] .badge")).to_have_text("Stuck")
     await button(card, "Try again").click()
     await expect(page).to_have_title("Automorph")
     decisions = [jobs.decision(job.id)[:2] for job in (paid, unpaid, stuck)]

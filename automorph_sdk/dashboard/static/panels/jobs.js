@@ -29,6 +29,7 @@ const FLAGS = {
   denied: ["Denied", "bad"],
   awaits_approval: ["Awaits approval", "warn"],
   refund_ready: ["Refund ready", "good"],
+  stuck: ["Stuck", "bad"],
 };
 
 export const addressOf = (job) => `#/jobs/${job.id}`;
