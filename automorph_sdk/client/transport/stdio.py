@@ -116,7 +116,8 @@ class _Server(asyncio.SubprocessProtocol):
 
     async def _wait_for_exit(self) -> bool:
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._exited.wait(), _EXIT_SECONDS)
+            async with asyncio.timeout(_EXIT_SECONDS):
+                await self._exited.wait()
         return self._exited.is_set()
 
     async def stop(self) -> None:
