@@ -24,7 +24,7 @@ RELEASE = "release_escrow"
 #: The reason of a job that its owner dropped, and that its key therefore does not post again.
 CANCELLED_BY_BUYER = "the buyer cancelled"
 #: With `approved`, the payout is the seller's to claim.
-_PAID_OUT = ("released", "approved")
+PAID_OUT = ("released", "approved")
 
 
 async def end(
@@ -65,7 +65,7 @@ async def end(
 async def end_if_settled(job: Purchase) -> bool:
     """End the job if the marketplace says that its escrow was released, or refunded and the chain agrees."""
     escrow = await read_escrow(job)
-    if escrow.get("status") in _PAID_OUT:
+    if escrow.get("status") in PAID_OUT:
         await end(job, PurchaseState.RELEASED, job.price_text, also=lambda: leave_batch(job))
     elif escrow.get("status") == "refunded":
         if (coins := await spent_for_good(job)) is None:
@@ -103,7 +103,7 @@ async def end_refunded_unseen(job: Purchase, txid: str | None, how: str) -> None
 
 
 async def _is_released(job: Purchase) -> bool:
-    return (await read_escrow(job)).get("status") in _PAID_OUT
+    return (await read_escrow(job)).get("status") in PAID_OUT
 
 
 async def finish_release(job: Purchase) -> None:

@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 from typing import Any, Self, TypeVar, Unpack
 
 from automorph_sdk.client.async_client import AutomorphClient
-from automorph_sdk.errors import AutomorphError, InvalidArgumentsError, JobError
+from automorph_sdk.errors import AutomorphError, InvalidArgumentsError, JobError, StoreError
 from automorph_sdk.escrow.refunds import RefundOutcome
 from automorph_sdk.jobs import marketplace
 from automorph_sdk.jobs.buyer import ending, funding, posting, refunds, verdicts
@@ -13,6 +13,7 @@ from automorph_sdk.jobs.buyer.bids import Bid
 from automorph_sdk.jobs.buyer.drafts import open_purchase, save_draft
 from automorph_sdk.jobs.buyer.driver import Chooser, Driver, Plan
 from automorph_sdk.jobs.buyer.purchase import NextLook, Purchase
+from automorph_sdk.jobs.buyer.refunding.unrecorded import refund_unrecorded
 from automorph_sdk.jobs.buyer.terms import Terms, check_functions, check_seconds
 from automorph_sdk.jobs.buyer.verdicts import Check
 from automorph_sdk.jobs.buyer.view import JobView
@@ -185,7 +186,10 @@ class Job(JobView):
 
         If the wallet cannot broadcast, the outcome holds a transaction to send.
         """
-        return await self._take("refund", lambda: refunds.refund(self._purchase, to, fee_rate))
+        try:
+            return await self._take("refund", lambda: refunds.refund(self._purchase, to, fee_rate))
+        except StoreError as failure:
+            return await refund_unrecorded(self._purchase, to, fee_rate, failure)
 
     async def confirm_refund(self) -> None:
         """Say that you have broadcast the refund yourself."""
