@@ -10,8 +10,10 @@ from pydantic_core import to_jsonable_python
 
 from automorph_sdk.common.names import did_you_mean
 from automorph_sdk.errors import InvalidArgumentsError
+from automorph_sdk.integrations.call_keys import called_as
 from automorph_sdk.integrations.gate import Function, Gate, GuardOptions, disguised, gates, is_async
-from automorph_sdk.integrations.offer import Client, MarketOptions, Offer, offers, read_arguments
+from automorph_sdk.integrations.offer import Client, MarketOptions, Offer, offers
+from automorph_sdk.integrations.toolset.arguments import read_arguments
 from automorph_sdk.integrations.toolset import Reply
 from automorph_sdk.integrations.toolset.replies import failure
 
@@ -50,13 +52,15 @@ async def answer(tools: Iterable[Offer], call: Any) -> Any:
     """Run a model's tool call, an SDK object or a dict, and return what goes back to that API."""
     asked = _read(call)
     tool = _find(tools, asked.name)
-    return asked.message(tool if isinstance(tool, Reply) else await tool.call(asked.arguments))
+    with called_as(asked.id):
+        return asked.message(tool if isinstance(tool, Reply) else await tool.call(asked.arguments))
 
 
 def answer_sync(tools: Iterable[Offer], call: Any) -> Any:
     asked = _read(call)
     tool = _find(tools, asked.name)
-    return asked.message(tool if isinstance(tool, Reply) else tool.call_sync(asked.arguments))
+    with called_as(asked.id):
+        return asked.message(tool if isinstance(tool, Reply) else tool.call_sync(asked.arguments))
 
 
 class _Asked(NamedTuple):

@@ -6,18 +6,19 @@ is wrapped, where the arguments are those that the body will get.
 
 import functools
 import inspect
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
-from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from contextlib import AbstractContextManager, ExitStack
 from typing import Any, NoReturn, Required, TypedDict, TypeVar, Unpack
 
 from pydantic import BaseModel
 
 from automorph_sdk.common.names import did_you_mean
 from automorph_sdk.errors import AutomorphError, GuardError, InvalidArgumentsError
-from automorph_sdk.guard import ApprovalPendingError, Guard
+from automorph_sdk.guard import ApprovalPendingError, Guard, RepeatedCallError
 from automorph_sdk.guard.actions import named_arguments
 from automorph_sdk.guard.call import new_id
-from automorph_sdk.integrations.toolset.replies import Reply, failure, pending
+from automorph_sdk.integrations.call_keys import call_key, called_as, origin
+from automorph_sdk.integrations.toolset.replies import Replies, Reply, failure
 
 T = TypeVar("T")
 Model = TypeVar("Model", bound=BaseModel)
@@ -32,8 +33,8 @@ class GuardOptions(TypedDict, total=False):
     guard: Required[Guard]
     #: The policy's action for a tool, by the tool's name.
     aliases: Mapping[str, str]
-    #: What a call costs, as for `Guard.action`, by the tool's name.
-    spends: Mapping[str, Spend]
+    #: What a call costs, as for `Guard.action`, by the tool's name. None says that it spends nothing.
+    spends: Mapping[str, Spend | None]
     #: Whether a call waits for its approval, or answers at once that it is pending.
     wait: bool
 
@@ -49,43 +50,61 @@ class Gate:
     """Admits one tool's calls. `refuse` returns or raises what tells the model that a call did not run."""
 
     def __init__(
-        self, guard: Guard, action: str, spend: Spend | None, wait: bool, refuse: Callable[[Reply], Any]
+        self,
+        guard: Guard,
+        tool: str,
+        action: str,
+        spend: Spend | None,
+        wait: bool,
+        refuse: Callable[[Reply], Any],
     ) -> None:
-        self.spends = spend is not None
+        guard.action(action, spend=spend)  # refuses a wrong name or spend now, and not at the first call
+        self.spends = spend not in (None, _spends_nothing)
         #: Given what the body raised.
         self.on_error: Callable[[Exception], Any] = _raise
-        self._store = guard.store
-        self._refuse = refuse
-        self._as_model = functools.partial(guard.acting, details={"caller": "model"}, wait=wait)
-        guarded = guard.action(action, spend=spend)
-        self._admitted = contextmanager(guarded(_hold))
-        self._admitted_async = asynccontextmanager(guarded(_hold_async))
+        self._guard, self._tool, self._action, self._spend = guard, tool, action, spend
+        self._wait, self._refuse = wait, refuse
 
     def run(self, arguments: Arguments, body: Callable[[], Any]) -> Any:
-        ticket = ExitStack()
-        try:
-            with self._as_model():
-                ticket.enter_context(self._admitted(**arguments))
-        except AutomorphError as error:
-            return self._refused(error)
-        try:
-            with ticket:
+        attempt = _Attempt(self._wait)
+
+        def admitted(**_: Any) -> Any:
+            with attempt.running():
                 return body()
+
+        try:
+            with attempt.admitting():
+                result = self._guarding(arguments)(admitted)(**arguments)
         except Exception as error:
-            return self.on_error(error)
+            return self._failed(error, attempt)
+        return result if attempt.has_run else self._repeated(result)
 
     async def run_async(self, arguments: Arguments, body: Callable[[], Awaitable[Any]]) -> Any:
-        ticket = AsyncExitStack()
-        try:
-            with self._as_model():
-                await ticket.enter_async_context(self._admitted_async(**arguments))
-        except AutomorphError as error:
-            return self._refused(error)
-        try:
-            async with ticket:
+        attempt = _Attempt(self._wait)
+
+        async def admitted(**_: Any) -> Any:
+            with attempt.running():
                 return await body()
+
+        try:
+            with attempt.admitting():
+                result = await self._guarding(arguments)(admitted)(**arguments)
         except Exception as error:
-            return self.on_error(error)
+            return self._failed(error, attempt)
+        return result if attempt.has_run else self._repeated(result)
+
+    def _guarding(self, arguments: Arguments) -> Callable[[Function], Function]:
+        """Only a call that spends has a key."""
+        if self._spend:
+            names = inspect.signature(self._spend).parameters.keys()
+            given = {name: arguments[name] for name in names} if names <= arguments.keys() else arguments
+            try:
+                money = self._spend(**given)
+            except Exception:  # The guard meets the same error, and journals it.
+                return self._guard.action(self._action, spend=self._spend)
+            key = money and call_key(self._tool, arguments)
+            return self._guard.action(self._action, spend=lambda: money, key=(lambda: key) if key else None)
+        return self._guard.action(self._action)
 
     def wrap(
         self, function: Function, sieve: Sieve = dict, *, like: Function | None = None, awaits: bool = False
@@ -125,10 +144,42 @@ class Gate:
 
         return with_methods(tool, {name: guarded(name) for name in names})
 
-    def _refused(self, error: AutomorphError) -> Any:
+    def _failed(self, error: Exception, attempt: "_Attempt") -> Any:
+        if attempt.has_run:
+            return self.on_error(error)
         if isinstance(error, ApprovalPendingError):
-            return self._refuse(Reply(pending(error.approval_id, self._store)))
-        return self._refuse(failure(error))
+            return self._refuse(Replies(self._guard.store.location).pending(error.approval_id))
+        if isinstance(error, AutomorphError):
+            return self._refuse(failure(error))
+        raise error
+
+    def _repeated(self, first_result: Any) -> Any:
+        """A replay gets the first answer. With no id the model may have meant a second payment, so it is told."""
+        if origin.get().call_id:
+            return first_result
+        error = RepeatedCallError(
+            f"{self._tool} was not run again: it has run with these arguments in this run",
+            hint="Nothing more was paid. A further payment must differ in an argument.",
+        )
+        return self._refuse(Reply(failure(error).data | {"first_result": first_result}, is_error=True))
+
+
+class _Attempt:
+    """The admission is the model's call. The body is the program's own, and so is any tool that it calls."""
+
+    def __init__(self, wait: bool) -> None:
+        self.has_run = False
+        self._wait = wait
+        self._as_model = ExitStack()
+
+    def admitting(self) -> ExitStack:
+        self._as_model.enter_context(Guard.acting(details={"caller": "model"}, wait=self._wait))
+        return self._as_model
+
+    def running(self) -> AbstractContextManager[None]:
+        self.has_run = True
+        self._as_model.close()
+        return called_as(run=origin.get().run)
 
 
 def gates(
@@ -146,8 +197,10 @@ def gates(
     _require_known(aliases, names, "aliases: there is no tool")
     _require_known(spends, names, "spends: there is no tool")
     wait = options.get("wait", False)
+    costs = {name: _spends_nothing if spend is None else spend for name, spend in spends.items()}
     return [
-        (tool, Gate(guard, aliases.get(name, name), spends.get(name), wait, refuse)) for name, tool in named
+        (tool, Gate(guard, name, aliases.get(name, name), costs.get(name), wait, refuse))
+        for name, tool in named
     ]
 
 
@@ -169,7 +222,9 @@ def require_kind(tool: object, kind: type[T]) -> T:
 def require_inherited(tool: Any, base: type, methods: Iterable[str]) -> None:
     """Refuse a tool that has a way in of its own, which could do the work without passing the gate."""
     for method in (*methods, "__call__"):
-        if inspect.getattr_static(tool, method, None) is not _defined(base, method):
+        found = inspect.getattr_static(tool, method, None)
+        is_ours = str(getattr(found, "__module__", "")).startswith(f"{__package__}.")
+        if found is not _defined(base, method) and not is_ours:
             raise InvalidArgumentsError(
                 f"cannot guard {tool.name}: it overrides {method}",
                 code="unguardable",
@@ -210,12 +265,8 @@ def _raise(error: Exception) -> NoReturn:
     raise error
 
 
-def _hold(**arguments: Any) -> Iterator[None]:
-    yield
-
-
-async def _hold_async(**arguments: Any) -> AsyncIterator[None]:
-    yield
+def _spends_nothing() -> None:
+    return None
 
 
 def _recast(model: BaseModel, kind: type[Model]) -> Model:

@@ -1,11 +1,14 @@
 """LangChain tools, which LangGraph takes too."""
 
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from typing import Any, NoReturn, Unpack
 
+from langchain_core.runnables.config import ensure_config
 from langchain_core.tools import BaseTool, StructuredTool, Tool, ToolException, tool as make_tool
 from langchain_core.tools.base import _get_runnable_config_param, _handle_tool_error
 
+from automorph_sdk.integrations.call_keys import called_as
 from automorph_sdk.integrations.gate import (
     Function,
     Gate,
@@ -15,6 +18,7 @@ from automorph_sdk.integrations.gate import (
     gates,
     require_inherited,
     require_kind,
+    with_methods,
 )
 from automorph_sdk.integrations.offer import Client, MarketOptions, offers
 from automorph_sdk.integrations.toolset import Reply
@@ -79,7 +83,25 @@ def _guarded(tool: BaseTool, gate: Gate) -> BaseTool:
         methods = ["_run"] if type(tool)._arun is BaseTool._arun else ["_run", "_arun"]
         guarded = gate.wrap_methods(tool, methods, _sieve(tool, tool._run, tool._arun))
     guarded.handle_tool_error = _handler(tool)
-    return guarded
+    return with_methods(guarded, {"run": _run, "arun": _arun})
+
+
+def _run(self: BaseTool, /, *args: Any, **options: Any) -> Any:
+    with _called_with(options):
+        return BaseTool.run(self, *args, **options)
+
+
+async def _arun(self: BaseTool, /, *args: Any, **options: Any) -> Any:
+    with _called_with(options):
+        return await BaseTool.arun(self, *args, **options)
+
+
+def _called_with(options: dict[str, Any]) -> AbstractContextManager[None]:
+    """A graph that is resumed is in the same thread, and takes the interrupted task again."""
+    graph = ensure_config(options.get("config")).get("configurable", {})
+    thread = graph.get("thread_id")
+    call_id = options.get("tool_call_id") or graph.get("checkpoint_ns")
+    return called_as(call_id, None if thread is None else f"thread {thread}")
 
 
 def _sieve(tool: BaseTool, *functions: Function) -> Sieve:

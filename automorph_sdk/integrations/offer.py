@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, WithJsonSchema, create_model
 from automorph_sdk.client import AutomorphClient, SyncAutomorphClient
 from automorph_sdk.errors import InvalidArgumentsError
 from automorph_sdk.integrations.toolset import Reply, Toolset
+from automorph_sdk.integrations.toolset.jobs.folders import Folder
 from automorph_sdk.signing.jsontext import parse_json
 from automorph_sdk.tools.schema import Schema
 
@@ -20,6 +21,7 @@ class MarketOptions(TypedDict, total=False):
 
     tools: Iterable[str] | str
     wallet: Any
+    folders: Iterable[Folder] | Folder
 
 
 class Offer(NamedTuple):
@@ -66,12 +68,3 @@ def offers(client: Client, **options: Unpack[MarketOptions]) -> list[Offer]:
         )
         for tool in toolset.tools
     ]
-
-
-def read_arguments(name: str, arguments: Any) -> dict[str, Any]:
-    """The arguments of a call to one of the user's tools, which may have come as JSON text."""
-    if isinstance(arguments, str):
-        arguments = parse_json(arguments.strip() or "{}")
-    if not isinstance(arguments, Mapping):
-        raise InvalidArgumentsError(f"{name}: the arguments must be a JSON object")
-    return dict(arguments)

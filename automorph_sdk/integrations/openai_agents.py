@@ -8,8 +8,10 @@ from agents import FunctionTool, RunContextWrapper, function_tool
 from agents.tool_context import ToolContext
 
 from automorph_sdk.errors import InvalidArgumentsError
+from automorph_sdk.integrations.call_keys import called_as
 from automorph_sdk.integrations.gate import Gate, GuardOptions, gates, require_kind, without
-from automorph_sdk.integrations.offer import Client, MarketOptions, Offer, offers, read_arguments
+from automorph_sdk.integrations.offer import Client, MarketOptions, Offer, offers
+from automorph_sdk.integrations.toolset.arguments import read_arguments
 from automorph_sdk.integrations.toolset.replies import failure
 
 
@@ -52,4 +54,11 @@ def _guarded(tool: FunctionTool, gate: Gate) -> FunctionTool:
         ).on_invoke_tool
     else:
         guarded.on_invoke_tool = invoke
-    return copy(guarded)  # Copying ties the new invoker to this tool's error handling.
+    inner = copy(guarded)  # Copying ties the new invoker to this tool's error handling.
+
+    async def invoke_with_id(context: ToolContext[Any], text: str) -> Any:
+        with called_as(context.tool_call_id):
+            return await inner.on_invoke_tool(context, text)
+
+    guarded.on_invoke_tool = invoke_with_id
+    return guarded

@@ -2,12 +2,15 @@
 
 from collections.abc import Iterable
 from copy import copy
-from dataclasses import replace
+from dataclasses import fields
 from typing import Any, Unpack
 
 from pydantic_ai import RunContext, Tool
+from pydantic_ai._function_schema import FunctionSchema
 from pydantic_ai.exceptions import ToolFailed
 
+from automorph_sdk.guard import context
+from automorph_sdk.integrations.call_keys import called_as
 from automorph_sdk.integrations.gate import Function, Gate, GuardOptions, gates, require_kind, without
 from automorph_sdk.integrations.offer import Client, MarketOptions, offers
 from automorph_sdk.integrations.toolset import Reply
@@ -39,5 +42,12 @@ def _guarded(tool: Tool[Any], gate: Gate) -> Tool[Any]:
     schema = tool.function_schema
     guarded = copy(tool)
     guarded.function = gate.wrap(schema.function, without(RunContext), awaits=schema.is_async)
-    guarded.function_schema = replace(schema, function=guarded.function)
+    parts = {field.name: getattr(schema, field.name) for field in fields(schema)}
+    guarded.function_schema = _KeyedSchema(**parts | {"function": guarded.function})
     return guarded
+
+
+class _KeyedSchema(FunctionSchema):
+    async def call(self, args_dict: dict[str, Any], ctx: RunContext[Any]) -> Any:
+        with called_as(ctx.tool_call_id, context.current.get().run or ctx.run_id):
+            return await super().call(args_dict, ctx)

@@ -86,6 +86,8 @@ def json_in(text):
 
 class Suite:
     module = None
+    #: Whether the framework lets a tool know the id of its call.
+    has_call_ids = True
 
     def tool(self, function):
         raise NotImplementedError
@@ -122,8 +124,44 @@ class Suite:
         sent, call = [], ("send", {"amount": 1, "to": "bob"})
         (told,) = self.converse(self.guarded(guard, sent, "forbidden"), call)
         assert json_in(told)["error"]["message"].startswith("forbidden is blocked")
-        self.converse(self.module.guard_tools([self.tool(sender(sent))], guard=guard), call)
+        self.converse(self.module.guard_tools([self.tool(sender(sent))], guard=guard, spends=SPENDS), call)
         assert ([approval.action for approval in guard.approvals.pending()], sent) == (["send"], [])
+
+    def test_a_tool_that_takes_money_must_say_what_it_spends(self, guard):
+        sent, call = [], ("send", {"amount": 230_000, "to": "bob"})
+        options = {"guard": guard, "aliases": {"send": "pay"}}
+        (told,) = self.converse(self.module.guard_tools([self.tool(sender(sent))], **options), call)
+        assert (json_in(told)["error"]["code"], sent) == ("spend_undeclared", [])
+        for nothing in (None, lambda: None):
+            tools = self.module.guard_tools([self.tool(sender(sent))], spends={"send": nothing}, **options)
+            with guard.run():
+                self.converse(tools, call)
+                self.converse(tools, call)
+        assert (sent, spent(guard)) == ([230_000] * 4, 0)
+
+    @pytest.mark.parametrize("awaits", [False, True])
+    def test_a_call_that_is_replayed_in_its_run_pays_once(self, guard, awaits):
+        """Each conversation's first call has the same id, or none."""
+        sent = []
+
+        def pay(amount):
+            tools = self.guarded(guard, sent, awaits=awaits)
+            return self.converse(tools, ("send", {"amount": amount, "to": "bob"}))[0]
+
+        with guard.run("invoice-7"):
+            assert ["sent 5" in pay(5), "sent 5" in pay(5), "sent 6" in pay(6)] == [True] * 3
+        with guard.run("invoice-8"):
+            pay(5)
+        pay(5)
+        pay(5)
+        assert (sent, spent(guard)) == ([5, 6, 5, 5, 5], 26)
+
+    def test_two_equal_calls_in_a_run_are_told_apart_by_their_ids(self, guard):
+        sent, call = [], ("send", {"amount": 5, "to": "bob"})
+        with guard.run():
+            _, second = self.converse(self.guarded(guard, sent), call, call)
+        assert sent == ([5, 5] if self.has_call_ids else [5])
+        assert ("already_ran" in second) != self.has_call_ids
 
     def test_a_reviewed_call_goes_through_once_after_approval(self, guard):
         sent, call = [], ("send", {"amount": 5, "to": "bob"})

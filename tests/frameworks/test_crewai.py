@@ -19,6 +19,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*deprecated:DeprecationWarning"
 
 class TestReAct(Suite):
     module = crewai
+    has_call_ids = False
     native = False
 
     def tool(self, function):

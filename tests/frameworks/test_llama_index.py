@@ -17,6 +17,7 @@ from tests.frameworks.suite import Suite, check_way, every_way, intents, sender
 
 class TestAgent(Suite):
     module = llama_index
+    has_call_ids = False
 
     def tool(self, function):
         return FunctionTool.from_defaults(function)

@@ -1,7 +1,7 @@
 """The marketplace's own tools, as a model calls them: content goes in plain and comes out decrypted."""
 
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any
 
 from automorph_sdk.client.async_client import AutomorphClient
@@ -9,13 +9,19 @@ from automorph_sdk.errors import AutomorphError, InvalidArgumentsError, ToolErro
 from automorph_sdk.exchange.results import encode_result, open_result, open_sample
 from automorph_sdk.guard import Guard
 from automorph_sdk.integrations.toolset.owners import Owners
-from automorph_sdk.integrations.toolset.untrusted import excerpt, marked
+from automorph_sdk.integrations.toolset.untrusted import marked
+from automorph_sdk.integrations.toolset.approvals import PERSONS_JOB, admitted
+from automorph_sdk.integrations.toolset.arguments import text_or_json
+from automorph_sdk.integrations.toolset.catalog import gives_list
+from automorph_sdk.integrations.toolset.pages import paged
+from automorph_sdk.jobs.records import digest_of
 from automorph_sdk.jobs.answers import rows
 from automorph_sdk.signing.jsontext import JsonObject, parse_json
 from automorph_sdk.tools.schema import Tool
 
 #: The marketplace allows these only on another agent's request, so they need no look-up of its owner.
 _AS_SELLER = ("create_bid", "accept_job")
+_VERDICTS = ("release_escrow", "refund_escrow", "update_result_status", "update_result_data")
 _OPENERS: dict[str, Callable[[Any, Any], Any]] = {"results": open_result, "data": open_sample}
 
 
@@ -26,31 +32,45 @@ class Market:
         self._owners = owners
 
     async def call(self, tool: Tool, arguments: JsonObject, owner: str | None) -> JsonObject:
+        offset = arguments.pop("offset", 0)
         if "content" in arguments:
             arguments = _with_encoded_content(arguments)
-        if owner and tool.writes and tool.name not in _AS_SELLER:
-            await self._require_own(arguments, owner)
-        reviewed = tool.moves_money and await self._is_reviewed(tool, arguments)
+        is_persons = False
+        if (tool.writes and tool.name not in _AS_SELLER) if owner else tool.name in _VERDICTS:
+            is_persons = await self._is_persons(arguments, owner)
+        reviewed = is_persons or (tool.moves_money and await self._is_reviewed(tool, arguments))
         about = await self._about(tool, arguments) if reviewed else None
+        verdict = admitted(self._guard, "judge_job", {"tool": tool.name, **arguments}, PERSONS_JOB)
         with self._guard.acting(details=about and {"about": about}):
-            data = (await self._client.call_tool(tool.name, arguments)).data
-        if owner and tool.escrow == "opens":
+            async with verdict if is_persons else nullcontext():
+                data = (await self._client.call_tool(tool.name, arguments)).data
+        if tool.escrow == "opens":
             await self._owners.record(data["id"], owner)
-        return await self._shown(data, owner)
+        shown = await self._shown(data, owner)
+        return paged(shown, offset) if gives_list(tool.name) else shown
 
     async def _read(self, name: str, **arguments: Any) -> JsonObject:
         return (await self._client.call_tool(name, arguments)).data
 
-    async def _require_own(self, arguments: JsonObject, owner: str) -> None:
-        """A token writes to no request of this agent's but those that it posted."""
+    async def _is_persons(self, arguments: JsonObject, owner: str | None) -> bool:
+        """Whether the call is on a request that a person posted for this agent.
+
+        A token writes to no request of this agent's but those that it posted.
+        """
         request_id = arguments.get("request_id")
         for kind in ("bid", "result"):
             if record_id := arguments.get(f"{kind}_id"):
                 request_id = (await self._read(f"get_{kind}", **{f"{kind}_id": record_id})).get("requestId")
-        if request_id and not await self._owners.owns(request_id, owner):
-            buyer = (await self._read("get_request", request_id=request_id)).get("requestorAgent")
-            if str(buyer).lower() == self._client.agent_id.lower():
-                raise Owners.refusal(request_id)
+        if not request_id:
+            return False
+        poster = await self._owners.poster(request_id)
+        if poster == owner if owner else poster is not None:
+            return False
+        buyer = (await self._read("get_request", request_id=request_id)).get("requestorAgent")
+        is_ours = str(buyer).lower() == self._client.agent_id.lower()
+        if is_ours and owner:
+            raise Owners.refusal(request_id)
+        return is_ours
 
     async def _is_reviewed(self, tool: Tool, arguments: JsonObject) -> bool:
         return (await self._guard.store.call(self._guard.check, tool, arguments)).effect == "review"
@@ -75,13 +95,13 @@ class Market:
         if tool.spend.get("stage") == "release":
             listed = rows(await self._read("get_results_by_request", request_id=request_id), "results")
             opened = [self._opened(row) for row in listed]
-            about["results"] = [excerpt(row["results"]) for row in opened if row.get("results") is not None]
+            about["results"] = [digest_of(row["results"]) for row in opened if row.get("results") is not None]
         return about
 
     async def _shown(self, data: JsonObject, owner: str | None) -> JsonObject:
         listed = next((name for name in ("results", "samples") if isinstance(data.get(name), list)), None)
         if listed or data.keys() & _OPENERS:
-            may_read = not owner or await self._owners.owns(str(data.get("requestId")), owner)
+            may_read = not owner or await self._owners.poster(str(data.get("requestId"))) == owner
             show = self._opened if may_read else lambda row: _withheld(row, "not_yours")
             data = {**data, listed: [show(row) for row in data[listed]]} if listed else show(data)
         shown: JsonObject = marked(data, rows=listed)
@@ -107,10 +127,7 @@ def _withheld(row: Any, why: str) -> Any:
 def _with_encoded_content(arguments: JsonObject) -> JsonObject:
     if "results" in arguments:
         raise InvalidArgumentsError("give `content` or `results`, not both")
-    content = arguments["content"]
     is_url = arguments.get("resultType") == "url"
-    if not is_url and content.lstrip().startswith(("{", "[")):
-        with suppress(ValueError):
-            content = parse_json(content)
+    content = arguments["content"] if is_url else text_or_json(arguments["content"])
     plain = {name: value for name, value in arguments.items() if name != "content"}
     return {**plain, **encode_result(content, url=is_url)}

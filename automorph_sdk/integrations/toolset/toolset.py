@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Iterable
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from copy import copy
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from automorph_sdk.client.async_client import AutomorphClient
 from automorph_sdk.client.profile import Profile
@@ -13,29 +13,30 @@ from automorph_sdk.client.sync_client import SyncAutomorphClient
 from automorph_sdk.common.names import did_you_mean
 from automorph_sdk.errors import AutomorphError, InvalidArgumentsError, PolicyBlockError, StoreError
 from automorph_sdk.guard import ApprovalPendingError
-from automorph_sdk.guard.patterns import compile_patterns
-from automorph_sdk.integrations.toolset import policies
-from automorph_sdk.integrations.toolset.catalog import INSTRUCTIONS, JOB_TOOLS, MARKET_TOOLS, ModelTool
-from automorph_sdk.integrations.toolset.hiring import Hiring
+from automorph_sdk.guard.policy.patterns import compile_patterns
+from automorph_sdk.integrations.toolset.allowance import allowance
+from automorph_sdk.integrations.toolset.approvals import NEEDS_APPROVAL, admit_if_listed
+from automorph_sdk.integrations.toolset.arguments import Arguments, checked_arguments
+from automorph_sdk.integrations.toolset.catalog import INSTRUCTIONS, MARKET_TOOLS, ModelTool, job_tools
+from automorph_sdk.integrations.toolset.jobs.folders import Folder, Folders
+from automorph_sdk.integrations.toolset.jobs.following import OnProgress
+from automorph_sdk.integrations.toolset.jobs.tools import JobTools
 from automorph_sdk.integrations.toolset.market import Market
 from automorph_sdk.integrations.toolset.owners import Owners
-from automorph_sdk.integrations.toolset.replies import Reply, failure, pending
+from automorph_sdk.integrations.toolset.replies import Replies, Reply, failure
 from automorph_sdk.money.wallet import Wallet
-from automorph_sdk.signing.jsontext import JsonObject, checked_json, parse_json
-from automorph_sdk.tools.schema import TOOLS, Tool
-from automorph_sdk.tools.validation import check_arguments
+from automorph_sdk.signing.jsontext import JsonObject
+from automorph_sdk.tools.schema import TOOLS
 
 if TYPE_CHECKING:
     from automorph_sdk.guard.delegation.grants import Grant
-
-Arguments = Mapping[str, Any] | str | None
 
 
 class Toolset:
     """The marketplace as tools for a model, which never sees the key and cannot approve its own calls.
 
-    `tools` are the names or patterns of those to offer. `wallet` pays for jobs, and is needed only off the
-    sandbox. The client stays the caller's to close.
+    `tools` are the names or patterns of those to offer. `wallet` pays for jobs, in place of the profile's.
+    `hire` may send files from `folders`. The client stays the caller's to close.
     """
 
     INSTRUCTIONS = INSTRUCTIONS
@@ -46,6 +47,7 @@ class Toolset:
         *,
         tools: Iterable[str] | str = "*",
         wallet: Wallet | None = None,
+        folders: Iterable[Folder] | Folder = (),
     ) -> None:
         if isinstance(client, AutomorphClient):
             client = SyncAutomorphClient.wrap(client)
@@ -55,34 +57,53 @@ class Toolset:
         self._client = client.async_client
         if self._client.guard is None:  # Approvals need a store; this is the one that the command line reads.
             self._client = copy(self._client)
-            self._client.guard = Profile().open_guard()
+            self._client.guard, self._client.attachments = Profile().open_guard(), {}
         self.guard = self._client.guard
-        owners = Owners(self.guard.store)
-        self._market = Market(self._client, self.guard, owners)
-        self._hiring = Hiring(self._client, self.guard, owners, wallet)
-        self.tools = _chosen([*JOB_TOOLS, *MARKET_TOOLS], [tools] if isinstance(tools, str) else list(tools))
-        self._checked = {tool.name: _checkable(tool) for tool in self.tools}
+        profile, named = self._client.profile, Folders(folders)
+        self._replies = Replies(self.guard.store.location, profile.name if profile else None)
+        self._market = Market(self._client, self.guard, Owners(self.guard.store))
+        self.jobs = JobTools(self._client, self.guard, self._replies, wallet, named)
+        offered = [*job_tools(list(map(str, named.paths))), *MARKET_TOOLS]
+        self.tools = _chosen(offered, [tools] if isinstance(tools, str) else list(tools))
+        self._by_name = {tool.name: tool for tool in self.tools}
 
-    async def call(self, name: str, arguments: Arguments = None, *, grant: Grant | None = None) -> Reply:
-        """Run a tool. Errors and pending approvals are replies too. A `grant` limits it to that token's."""
+    async def call(
+        self,
+        name: str,
+        arguments: Arguments = None,
+        *,
+        grant: Grant | None = None,
+        on_progress: OnProgress | None = None,
+    ) -> Reply:
+        """Run a tool. Errors and pending approvals are replies too. A `grant` limits it to that token's.
+
+        `on_progress` is given a line of text at each step of a job.
+        """
         try:
             if grant and not grant.allows(str(name)):
                 raise self._out_of_scope(name, grant)
-            given = self._arguments(name, arguments)
+            given = checked_arguments(self.find(name), arguments)
             with self.guard.acting(
                 details=_caller(grant),
                 budgets=grant.accounts if grant else None,
                 wait=False,
-                fallback=policies.DEFAULT,
+                needs_approval=NEEDS_APPROVAL,
             ):
                 owner = grant.id if grant else None
                 if name in TOOLS:
                     return Reply(await self._market.call(TOOLS[name], given, owner))
-                return await self._hiring.call(name, given, owner)
+                if name == "get_budget":
+                    await admit_if_listed(self.guard, name, given)
+                    return Reply(await self.guard.store.call(allowance, self.guard, grant, given.get("chain")))
+                return await self.jobs.call(name, given, owner, on_progress)
         except ApprovalPendingError as error:
-            return Reply(pending(error.approval_id, self.guard.store, self._client.profile))
+            return self._replies.pending(error.approval_id)
         except AutomorphError as error:
-            return failure(error)
+            return self._replies.failure(error)
+
+    def working(self) -> AbstractAsyncContextManager[None]:
+        """For the length of an `async with` block, jobs move between calls, and an approval sets one going."""
+        return self.jobs.working() if self.agent_id and "hire" in self._by_name else nullcontext()
 
     def call_sync(self, name: str, arguments: Arguments = None, *, grant: Grant | None = None) -> Reply:
         try:
@@ -109,24 +130,15 @@ class Toolset:
         self.note_refusal(name, error, grant)
         return error
 
-    def _arguments(self, name: str, arguments: Arguments) -> JsonObject:
-        if not isinstance(name, str) or name not in self._checked:
+    def find(self, name: str) -> ModelTool:
+        """Return the offered tool of that name, or raise."""
+        if not isinstance(name, str) or name not in self._by_name:
             raise InvalidArgumentsError(
-                f"there is no tool called {name!r:.60}{did_you_mean(name, self._checked)}",
+                f"there is no tool called {name!r:.60}{did_you_mean(name, self._by_name)}",
                 code="unknown_tool",
                 hint="Call one of the tools that you were given.",
             )
-        if isinstance(arguments, str):
-            arguments = parse_json(arguments.strip() or "{}")
-        if not isinstance(arguments, Mapping | None):
-            raise InvalidArgumentsError(f"{name}: the arguments must be a JSON object")
-        given: JsonObject = _without_nulls(checked_json(dict(arguments or {}))[0])
-        try:
-            check_arguments(self._checked[name], given)
-        except InvalidArgumentsError as error:
-            error.hint = "Nothing was sent. Correct the arguments to fit the tool's schema."
-            raise
-        return given
+        return self._by_name[name]
 
 
 def _caller(grant: Grant | None) -> JsonObject:
@@ -142,16 +154,3 @@ def _chosen(offered: list[ModelTool], patterns: list[str]) -> list[ModelTool]:
                 f"no tool for models matches {pattern!r}{did_you_mean(pattern, names)}"
             )
     return [tool for tool in offered if compile_patterns(patterns).match(tool.name)]
-
-
-def _checkable(tool: ModelTool) -> Tool:
-    checkable = Tool({"name": tool.name, "signedInput": False, "signedOutput": False})
-    checkable.arguments = tool.parameters
-    return checkable
-
-
-def _without_nulls(value: Any) -> Any:
-    """Strict function calling sends null for each optional argument, at any depth."""
-    if isinstance(value, dict):
-        return {name: _without_nulls(item) for name, item in value.items() if item is not None}
-    return [_without_nulls(item) for item in value] if isinstance(value, list) else value

@@ -10,7 +10,6 @@ from hashlib import sha256
 from typing import Any
 
 MAX_CHARACTERS = 100_000
-_EXCERPT = 4000
 
 #: Agents choose these, so they are marked even when they hold a single word.
 _WRITTEN_BY_AGENTS = frozenset({
@@ -26,14 +25,6 @@ _is_inert = re.compile(
 
 def _as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-
-
-def excerpt(result: Any) -> Any:
-    """A result for its approver. A long one is cut, and its hash ties the approval to the rest."""
-    if len(text := _as_text(result)) <= _EXCERPT:
-        return result
-    digest = sha256(text.encode(errors="surrogatepass")).hexdigest()
-    return f"{text[:_EXCERPT]}... ({len(text) - _EXCERPT:,} more characters; SHA-256 {digest})"
 
 
 def untrusted(value: Any) -> dict[str, Any]:
