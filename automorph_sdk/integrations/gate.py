@@ -154,7 +154,7 @@ class Gate:
         raise error
 
     def _repeated(self, first_result: Any) -> Any:
-        """A replay gets the first answer. With no id the model may have meant a second payment, so it is told."""
+        """A replay gets the first answer. With no id it may have been meant as a new payment, so say so."""
         if origin.get().call_id:
             return first_result
         error = RepeatedCallError(

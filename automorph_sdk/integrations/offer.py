@@ -1,16 +1,14 @@
 """The marketplace's tools one by one, as frameworks want them."""
 
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 from typing import Annotated, Any, NamedTuple, TypedDict, Unpack
 
 from pydantic import BaseModel, ConfigDict, WithJsonSchema, create_model
 
 from automorph_sdk.client import AutomorphClient, SyncAutomorphClient
-from automorph_sdk.errors import InvalidArgumentsError
 from automorph_sdk.integrations.toolset import Reply, Toolset
 from automorph_sdk.integrations.toolset.jobs.folders import Folder
-from automorph_sdk.signing.jsontext import parse_json
 from automorph_sdk.tools.schema import Schema
 
 Client = AutomorphClient | SyncAutomorphClient

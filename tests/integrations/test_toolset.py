@@ -12,7 +12,7 @@ from automorph_sdk.client import AutomorphClient, SyncAutomorphClient, register_
 from automorph_sdk.guard import Budget, Guard, Policy
 from automorph_sdk.guard.delegation import Tokens
 from automorph_sdk.integrations.toolset import Reply, Toolset
-from automorph_sdk.integrations.toolset.untrusted import MAX_CHARACTERS, excerpt, marked, untrusted
+from automorph_sdk.integrations.toolset.untrusted import MAX_CHARACTERS, marked, untrusted
 from automorph_sdk.jobs import Job
 from automorph_sdk.tools import TOOLS
 from tests.integrations.gateway_support import (  # noqa: F401

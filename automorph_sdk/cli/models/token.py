@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from automorph_sdk.cli.models.gateway import TOKEN_VARIABLE
+from automorph_sdk.cli.models.hosts import TOKEN_VARIABLE
 from automorph_sdk.cli.options import AMOUNT_PATTERN, ListingGroup, json_option, profile_option
 from automorph_sdk.cli.output import local_time, note, print_json, print_table
 from automorph_sdk.client.profile import Profile

@@ -18,7 +18,7 @@ _TITLES = {
     "stranded": "A job's money is stranded",
     "batch_paused": "A batch has paused",
 }
-_LONGEST = 400
+_LONGEST, _MOST_FACTS = 400, 20
 _LOOKALIKES = str.maketrans("<>[]*`@#&|\\~", "‹›［］∗'＠＃＆｜＼∼")
 _LINKS_AND_EMPHASIS = re.compile(r"://|(?<=\w)\.(?=[A-Za-z]{2})|\b_+|_+\b")
 
@@ -39,10 +39,10 @@ def is_news(kind: str, data: object) -> bool:
     return kind != "decision" or not (data.get("code") in _EXPECTED or data.get("may_clear"))
 
 
-def plain(value: object) -> str:
+def plain(value: object, longest: int = _LONGEST) -> str:
     """Return what may be another agent's text as a line in which no chat finds markup, mention or link."""
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
-    text = f"{text[:_LONGEST]}…" if len(text) > _LONGEST else text
+    text = f"{text[:longest]}…" if len(text) > longest else text
     text = "".join(each if each.isprintable() else " " for each in text).translate(_LOOKALIKES)
     return _LINKS_AND_EMPHASIS.sub(lambda found: found[0].translate(str.maketrans("/._", "／․＿")), text)
 
@@ -53,21 +53,28 @@ def _reason(reason: object, store: str) -> str:
     return f"'{prefix} ".join(map(plain, str(reason).split(f"`{prefix} ", 3)))
 
 
+def _reasons(data: dict[str, Any], store: str) -> list[str]:
+    return [f"Why: {_reason(why, store)}" for why in data.get("reasons") or ()]
+
+
+def describe_request(data: dict[str, Any], store: str, longest: int = _LONGEST) -> list[str]:
+    """Return the lines that tell an approver what a call costs, why they are asked, and what it is."""
+    lines = _reasons(data, store)
+    if data.get("spend"):
+        fees = f", and up to {data['fees']:,} in fees" if data.get("fees") else ""
+        lines.insert(0, f"Amount: {plain(str(Spend(**data['spend'])))}{fees}")
+    about, arguments = (data.get("details") or {}).get("about"), data.get("arguments")
+    shown = [pair for part in (about, arguments) if isinstance(part, dict) for pair in part.items()]
+    lines += [f"Its {plain(name)}: {plain(value, longest)}" for name, value in shown[:_MOST_FACTS]]
+    return lines + ([f"And {len(shown) - _MOST_FACTS} more arguments"] if shown[_MOST_FACTS:] else [])
+
+
 def for_people(notification: Notification, store: str) -> tuple[str, str]:
     """Return a title and a body."""
     _, kind, time, run, data = notification
-    action, lines = (
-        plain(data.get("action")),
-        [f"Why: {_reason(why, store)}" for why in data.get("reasons") or ()],
-    )
+    action, lines = plain(data.get("action")), _reasons(data, store)
     if kind == "approval_requested":
-        title = f"{action} awaits approval"
-        if data.get("spend"):
-            fees = f", and up to {data['fees']:,} in fees" if data.get("fees") else ""
-            lines.insert(0, f"Amount: {plain(str(Spend(**data['spend'])))}{fees}")
-        about, arguments = (data.get("details") or {}).get("about"), data.get("arguments")
-        shown = [pair for part in (about, arguments) if isinstance(part, dict) for pair in part.items()]
-        lines += [f"Its {plain(name)}: {plain(value)}" for name, value in shown[:12]]
+        title, lines = f"{action} awaits approval", describe_request(data, store)
         if data.get("status", "pending") != "pending":
             lines.append(f"It is {data['status']} by now.")
         elif approval := data.get("id"):

@@ -19,6 +19,7 @@ _LEEWAY_SECONDS = 30
 _KEEP_SECONDS = 300
 #: A token with an unknown key has them read again, but no more often than this.
 _RETRY_SECONDS = 10
+_RSA_ALGORITHMS = ("RS256", "RS384", "RS512", "PS256", "PS384", "PS512")
 
 
 class Issuer:
@@ -37,7 +38,7 @@ class Issuer:
                 _, document = await exchange("GET", self._source)
             else:
                 document = json.loads(Path(self._source).read_text("utf-8-sig"))  # noqa: ASYNC240 (a small file)
-            keys = jwt.PyJWKSet(document["keys"]).keys
+            keys = jwt.PyJWKSet([use for key in document["keys"] for use in _uses(key)]).keys
         except (OSError, aiohttp.ClientError) as error:
             raise self._unusable(getattr(error, "strerror", None) or type(error).__name__) from error
         except (ValueError, RecursionError) as error:
@@ -99,6 +100,12 @@ class Issuer:
             code="issuer_keys",
             hint="Give the path or URL of the issuer's JWKS.",
         )
+
+
+def _uses(key: dict[str, Any]) -> list[dict[str, Any]]:
+    """`alg` is optional. A curve settles it, but an RSA key without it serves any of RSA's."""
+    is_open = key.get("kty") == "RSA" and not key.get("alg")
+    return [key | {"alg": name} for name in _RSA_ALGORITHMS] if is_open else [key]
 
 
 def refusal(fault: str) -> TokenError:

@@ -15,10 +15,11 @@ from automorph_sdk.errors import (
 )
 from automorph_sdk.guard import Budget
 from automorph_sdk.guard.delegation import Tokens
-from automorph_sdk.guard.delegation.grants import DEFAULT_SECONDS, MAX_TOKEN_LENGTH, Grant, TokenError
+from automorph_sdk.guard.delegation.grants import DEFAULT_SECONDS, MAX_TOKEN_LENGTH, TokenError
 from automorph_sdk.integrations.gateway.children import TOKEN_PATH
-from automorph_sdk.integrations.gateway.server import GRANT, Gateway
-from automorph_sdk.integrations.gateway.shortcut import answer_call
+from automorph_sdk.integrations.gateway.results import GRANT
+from automorph_sdk.integrations.gateway.server import Gateway
+from automorph_sdk.integrations.gateway.streaming import StreamingEndpoint, wants_progress
 from automorph_sdk.serving.loopback import listen, read_body, refuse_strangers, server_log, serving
 from automorph_sdk.serving.mcp_http import McpEndpoint, asgi_scope
 from automorph_sdk.signing.jsontext import MAX_MESSAGE_BYTES
@@ -41,20 +42,32 @@ async def serve_http(gateway: Gateway, tokens: Tokens, port: int = 0) -> AsyncIt
     """Serve for the length of the block, and yield the MCP endpoint. Port 0 is any free one."""
     site, listener = _Site(gateway, tokens), listen(port, "gateway")
     server = web.Server(
-        site.handle, logger=server_log, access_log=None, max_field_size=MAX_TOKEN_LENGTH + 100
+        site.handle,
+        logger=server_log,
+        access_log=None,
+        max_field_size=MAX_TOKEN_LENGTH + 100,
+        handler_cancellation=True,  # To MCP, a host that hangs up has cancelled its call.
     )
-    runner = web.ServerRunner(server, shutdown_timeout=5)
+    runner = web.ServerRunner(server, shutdown_timeout=2)
     with listener:
-        async with site.mcp.running(), serving(runner, listener) as origin:
-            yield origin + MCP_PATH
+        async with (
+            gateway.toolset.working(),
+            site.mcp.running(),
+            site.streams.running(),
+            serving(runner, listener) as origin,
+        ):
+            try:
+                yield origin + MCP_PATH
+            finally:
+                gateway.toolset.jobs.begin_closing()
 
 
 class _Site:
     def __init__(self, gateway: Gateway, tokens: Tokens) -> None:
-        self._gateway = gateway
         self._tokens = tokens
         self._guard = gateway.toolset.guard
         self.mcp = McpEndpoint(gateway.mcp)
+        self.streams = StreamingEndpoint(gateway.mcp)
 
     async def handle(self, request: Any) -> web.StreamResponse:
         refuse_strangers(request)
@@ -65,7 +78,7 @@ class _Site:
         except AutomorphError as error:
             return _refusal(error)
 
-    async def _serve(self, request: web.Request) -> web.Response:
+    async def _serve(self, request: web.Request) -> web.StreamResponse:
         scheme, _, token = request.headers.get("Authorization", "").strip().partition(" ")
         if scheme.lower() != "bearer":
             raise TokenError(
@@ -73,22 +86,16 @@ class _Site:
                 code="token_missing",
                 hint="`automorph token issue NAME` makes one.",
             )
-        grant = await self._verify(token)  # before any of the body is read
+        grant = await self._guard.store.call(self._tokens.verify, token)  # before the body is read
         if request.method != "POST":
             raise web.HTTPMethodNotAllowed(request.method, ["POST"])
         if request.path == TOKEN_PATH:
             return await self._issue_child(token, await read_body(request, _MOST_TOKEN_REQUEST_BYTES))
         body = await read_body(request, MAX_MESSAGE_BYTES)
-        response = await answer_call(self._gateway, request, body, grant)
-        if response is None:
-            response = await self.mcp.answer(asgi_scope(request) | {GRANT: grant}, body)
-        return response
-
-    async def _verify(self, token: str) -> Grant:
-        # A read of SQLite never waits, and takes less time than a hop to a thread.
-        if self._guard.store.path:
-            return self._tokens.verify(token)
-        return await self._guard.store.call(self._tokens.verify, token)
+        scope = asgi_scope(request) | {GRANT: grant}
+        if wants_progress(request, body):
+            return await self.streams.stream(request, scope, body)
+        return await self.mcp.answer(scope, body)
 
     async def _issue_child(self, parent: str, body: bytes) -> web.Response:
         try:

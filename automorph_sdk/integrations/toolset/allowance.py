@@ -19,17 +19,16 @@ def allowance(guard: Guard, grant: "Grant | None", unit: str | None) -> JsonObje
         lines += [(whose, line) for line in guard.budgets.status(account, limits)]
     policy, wanted = guard.policy, (unit or "").strip().lower()
     is_limited = bool(grant or (policy and policy.budget))
-    waivers = [waiver.model_dump(mode="json", exclude_none=True) for waiver in (policy.waiver if policy else ())]
+    waivers = [
+        waiver.model_dump(mode="json", exclude_none=True) for waiver in (policy.waiver if policy else ())
+    ]
+    closed = f"A unit with no {'token ' if grant else ''}budget is closed."
+    advice = f"The smallest `left` holds, and fees count. {closed}" if is_limited else "No budget is set."
     return {
         "budgets": [_line(whose, line) for whose, line in lines if wanted in ("", line.unit)],
         "without_approval": waivers,
         "halted": any(halt.run is None for halt in guard.halts()),
-        "next": (
-            f"The smallest `left` holds, and fees count. A unit with no {'token ' if grant else ''}budget is closed."
-            if is_limited
-            else "No budget is set."
-        )
-        + " A person approves each hire and release that `without_approval` does not cover.",
+        "next": f"{advice} A person approves each hire and release that `without_approval` does not cover.",
     }
 
 
@@ -41,4 +40,9 @@ def _line(whose: str, line: BudgetStatus) -> JsonObject:
         for name, amount in amounts.items()
         if amount is not None
     }
-    return {"of": whose, "unit": line.unit, **shown, **({"actions": list(line.actions)} if line.actions else {})}
+    return {
+        "of": whose,
+        "unit": line.unit,
+        **shown,
+        **({"actions": list(line.actions)} if line.actions else {}),
+    }

@@ -9,7 +9,9 @@ from automorph_sdk.signing.jsontext import JsonObject
 from automorph_sdk.tools.schema import TOOLS
 
 #: A waiver in the policy lifts these, by name and up to an amount.
-NEEDS_APPROVAL = frozenset({"hire", "cancel_job", "pay", *(tool.name for tool in TOOLS.values() if tool.moves_money)})
+NEEDS_APPROVAL = frozenset(
+    {"hire", "cancel_job", "pay", *(tool.name for tool in TOOLS.values() if tool.moves_money)}
+)
 #: A model's own job is asked about as a whole, which covers each step up to its payment.
 OWN_JOB_NEEDS_APPROVAL = frozenset({"hire", "release_escrow"})
 PERSONS_JOB = "a model decides on a job that a person started"

@@ -1,6 +1,6 @@
 """What a model is told: the tools, their arguments and the ground rules.
 
-Each word of the buyer's tools is in the model's context on every turn, so replies say what to do next instead.
+Each word of the buyer's tools is in the model's context on every turn, so advice goes in the replies.
 """
 
 from typing import Any, NamedTuple
@@ -18,7 +18,8 @@ BUYER_TOOLS = (
     "hire", "follow_job", "choose_bid", "judge_job", "cancel_job", "list_jobs", "get_budget", "search_agents",
 )  # fmt: skip
 #: Hosts give up on a call after about a minute, unless they hear of its progress.
-DEFAULT_WAIT, LONGEST_SILENT_WAIT = 45, 50
+DEFAULT_WAIT, LONGEST_WAIT = 45, 3600
+WAITING_TOOLS = ("hire", "follow_job", "choose_bid")
 
 _REGISTRATION = ("request_registration_challenge", "register_agent")
 #: In a write, these could only name somebody else.
@@ -62,7 +63,7 @@ def _portable(schema: Schema) -> Schema:
 
 
 _TEXT, _OFFSET = _field("string"), _field("integer", minimum=0)
-_CONTENT = _field("string", "The work itself: text, JSON or a URL. It is encoded for you; leave out `results`.")
+_CONTENT = _field("string", "The work: text, JSON or a URL. It is encoded for you; leave out `results`.")
 
 
 def _for_a_model(tool: Tool) -> ModelTool:
@@ -105,8 +106,11 @@ MARKET_TOOLS = [
     _for_a_model(tool) for tool in TOOLS.values() if not (tool.stored_keys or tool.name in _REGISTRATION)
 ]
 
-_CHAIN = _field("string", enum=TOOLS["create_request"].arguments["properties"]["max_budget"]["properties"]["chain"]["enum"])
-_WAIT = _field("number", minimum=0, maximum=3600)
+_CHAIN = _field(
+    "string",
+    enum=TOOLS["create_request"].arguments["properties"]["max_budget"]["properties"]["chain"]["enum"],
+)
+_WAIT = _field("number", minimum=0, maximum=LONGEST_WAIT)
 _STATE = _output(state="string", next="string")
 _JOB = _output(job_id="string", state="string", result="object", digest="string")
 
@@ -147,7 +151,7 @@ def job_tools(folders: list[str]) -> list[ModelTool]:
         writing(
             "hire",
             "Hire an agent",
-            "Post a task, pay the cheapest bid and a fee into escrow, and wait for the result. Safe to repeat.",
+            "Post a task, pay the cheapest bid into escrow, and wait for the result. Safe to repeat.",
             _arguments(terms, "task", "budget"),
             _JOB,
         ),
@@ -158,7 +162,9 @@ def job_tools(folders: list[str]) -> list[ModelTool]:
             _arguments({"job_id": _TEXT, "wait_seconds": _WAIT}, "job_id"),
             _JOB,
         ),
-        writing("choose_bid", "Choose a bid", "Accept a bid and pay into escrow.", _arguments(bid, *bid), _STATE),
+        writing(
+            "choose_bid", "Choose a bid", "Accept a bid and pay into escrow.", _arguments(bid, *bid), _STATE
+        ),
         writing(
             "judge_job",
             "Judge a result",

@@ -8,15 +8,15 @@ from automorph_sdk.client.async_client import AutomorphClient
 from automorph_sdk.errors import AutomorphError, InvalidArgumentsError, ToolError
 from automorph_sdk.exchange.results import encode_result, open_result, open_sample
 from automorph_sdk.guard import Guard
-from automorph_sdk.integrations.toolset.owners import Owners
-from automorph_sdk.integrations.toolset.untrusted import marked
 from automorph_sdk.integrations.toolset.approvals import PERSONS_JOB, admitted
 from automorph_sdk.integrations.toolset.arguments import text_or_json
 from automorph_sdk.integrations.toolset.catalog import gives_list
+from automorph_sdk.integrations.toolset.owners import Owners
 from automorph_sdk.integrations.toolset.pages import paged
-from automorph_sdk.jobs.records import digest_of
+from automorph_sdk.integrations.toolset.untrusted import marked
 from automorph_sdk.jobs.answers import rows
-from automorph_sdk.signing.jsontext import JsonObject, parse_json
+from automorph_sdk.jobs.records import digest_of
+from automorph_sdk.signing.jsontext import JsonObject
 from automorph_sdk.tools.schema import Tool
 
 #: The marketplace allows these only on another agent's request, so they need no look-up of its owner.

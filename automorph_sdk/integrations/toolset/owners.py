@@ -39,7 +39,9 @@ class Owners:
                 return str(row[0])
             with suppress(JobError):
                 record = self._jobs.get(request)
-                return poster_of(record) if job_id(request) == job_id(record.request_id or record.id) else None
+                return (
+                    poster_of(record) if job_id(request) == job_id(record.request_id or record.id) else None
+                )
             return None
 
         return await self._store.call(find)

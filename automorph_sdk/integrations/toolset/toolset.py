@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from contextlib import AbstractAsyncContextManager, nullcontext, suppress
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, nullcontext, suppress
 from copy import copy
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Unpack
 
 from automorph_sdk.client.async_client import AutomorphClient
 from automorph_sdk.client.profile import Profile
@@ -17,9 +17,15 @@ from automorph_sdk.guard.policy.patterns import compile_patterns
 from automorph_sdk.integrations.toolset.allowance import allowance
 from automorph_sdk.integrations.toolset.approvals import NEEDS_APPROVAL, admit_if_listed
 from automorph_sdk.integrations.toolset.arguments import Arguments, checked_arguments
-from automorph_sdk.integrations.toolset.catalog import INSTRUCTIONS, MARKET_TOOLS, ModelTool, job_tools
+from automorph_sdk.integrations.toolset.catalog import (
+    INSTRUCTIONS,
+    MARKET_TOOLS,
+    WAITING_TOOLS,
+    ModelTool,
+    job_tools,
+)
 from automorph_sdk.integrations.toolset.jobs.folders import Folder, Folders
-from automorph_sdk.integrations.toolset.jobs.following import OnProgress
+from automorph_sdk.integrations.toolset.jobs.following import Waiting
 from automorph_sdk.integrations.toolset.jobs.tools import JobTools
 from automorph_sdk.integrations.toolset.market import Market
 from automorph_sdk.integrations.toolset.owners import Owners
@@ -73,37 +79,47 @@ class Toolset:
         arguments: Arguments = None,
         *,
         grant: Grant | None = None,
-        on_progress: OnProgress | None = None,
+        **waiting: Unpack[Waiting],
     ) -> Reply:
         """Run a tool. Errors and pending approvals are replies too. A `grant` limits it to that token's.
 
-        `on_progress` is given a line of text at each step of a job.
+        `on_progress` is given a line of text at each step of a job, and `patience` bounds the wait for one.
         """
         try:
             if grant and not grant.allows(str(name)):
                 raise self._out_of_scope(name, grant)
             given = checked_arguments(self.find(name), arguments)
-            with self.guard.acting(
-                details=_caller(grant),
-                budgets=grant.accounts if grant else None,
-                wait=False,
-                needs_approval=NEEDS_APPROVAL,
-            ):
+            with self._as_model(grant):
                 owner = grant.id if grant else None
                 if name in TOOLS:
                     return Reply(await self._market.call(TOOLS[name], given, owner))
                 if name == "get_budget":
                     await admit_if_listed(self.guard, name, given)
-                    return Reply(await self.guard.store.call(allowance, self.guard, grant, given.get("chain")))
-                return await self.jobs.call(name, given, owner, on_progress)
+                    return Reply(
+                        await self.guard.store.call(allowance, self.guard, grant, given.get("chain"))
+                    )
+                return await self.jobs.call(name, given, owner, **waiting)
         except ApprovalPendingError as error:
             return self._replies.pending(error.approval_id)
         except AutomorphError as error:
             return self._replies.failure(error)
 
+    async def look_at(self, job_id: str, grant: Grant | None = None) -> Reply:
+        """Say where a job stands, without waiting. It raises if the job is unknown, or is another's."""
+        with self._as_model(grant):
+            return await self.jobs.look_at(job_id, grant.id if grant else None)
+
+    def _as_model(self, grant: Grant | None) -> AbstractContextManager[None]:
+        budgets = grant.accounts if grant else None
+        return self.guard.acting(
+            details=_caller(grant), budgets=budgets, wait=False, needs_approval=NEEDS_APPROVAL
+        )
+
     def working(self) -> AbstractAsyncContextManager[None]:
-        """For the length of an `async with` block, jobs move between calls, and an approval sets one going."""
-        return self.jobs.working() if self.agent_id and "hire" in self._by_name else nullcontext()
+        """Inside this `async with` block, jobs move between calls, and an approval sets one going."""
+        return (
+            self.jobs.working() if self.agent_id and self._by_name.keys() & WAITING_TOOLS else nullcontext()
+        )
 
     def call_sync(self, name: str, arguments: Arguments = None, *, grant: Grant | None = None) -> Reply:
         try:

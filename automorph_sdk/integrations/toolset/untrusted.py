@@ -6,7 +6,6 @@ mark, and none has to be altered.
 
 import json
 import re
-from hashlib import sha256
 from typing import Any
 
 MAX_CHARACTERS = 100_000

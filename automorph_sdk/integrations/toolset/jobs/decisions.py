@@ -105,4 +105,6 @@ def _showing(job: Purchase, **more: object) -> AbstractContextManager[None]:
     record = job.record
     about = {"amount": record.price, "chain": record.chain, "seller": record.provider, "task": record.task}
     about |= {"job": record.id, "request": record.request_id}
-    return Guard.acting(details={"about": {name: value for name, value in (about | more).items() if value is not None}})
+    return Guard.acting(
+        details={"about": {name: value for name, value in (about | more).items() if value is not None}}
+    )

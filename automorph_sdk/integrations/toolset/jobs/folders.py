@@ -33,7 +33,7 @@ class Folders:
         raise InvalidArgumentsError(
             f"{name!r:.200} is {'in several of the folders' if found else 'not a file that may be sent'}",
             code="file_not_allowed",
-            hint=f"Give the full path of a file in {', '.join(map(str, self.paths))}. Hidden files are not sent.",
+            hint=f"Give the full path of a visible file in {', '.join(map(str, self.paths))}.",
         )
 
     def _is_open(self, path: Path) -> bool:

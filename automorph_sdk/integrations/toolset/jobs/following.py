@@ -4,10 +4,12 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
+from typing import NamedTuple, TypedDict
 
 from automorph_sdk.errors import AutomorphError
 from automorph_sdk.guard.context import acting
 from automorph_sdk.integrations.toolset.approvals import OWN_JOB_NEEDS_APPROVAL
+from automorph_sdk.integrations.toolset.catalog import DEFAULT_WAIT
 from automorph_sdk.integrations.toolset.jobs.views import awaits_choice, bids_are_in_at, progress_of
 from automorph_sdk.jobs.buyer import ending
 from automorph_sdk.jobs.buyer.drafts import open_purchase
@@ -23,6 +25,20 @@ OnProgress = Callable[[str], object]
 #: A worker waits an outage out. A call says so in time for its host to hear it.
 _OUTAGE_SECONDS = 10
 _LOOK_SECONDS = 0.1
+
+
+class Patience(NamedTuple):
+    """How many seconds a call may wait on a job."""
+
+    #: For a hire that is unpaid, which a host would cancel by giving up on the call.
+    unpaid: float = DEFAULT_WAIT
+    longest: float = DEFAULT_WAIT
+
+
+class Waiting(TypedDict, total=False):
+    #: Given a line of text at each step of a job.
+    on_progress: OnProgress | None
+    patience: Patience
 
 
 def as_its_model(record: PurchaseRecord) -> AbstractContextManager[None]:
@@ -41,20 +57,22 @@ async def latest_attempt(job: Purchase) -> Purchase:
 
 
 class Follower:
-    """One call's work on a job. It has a task of its own, so that a cancellation never cuts a payment short."""
+    """One call's work on a job. It has a task of its own, so that no cancellation cuts a payment short."""
 
-    def __init__(self, seconds: float, on_progress: OnProgress | None) -> None:
+    def __init__(self, patience: Patience, on_progress: OnProgress | None = None) -> None:
         #: The attempt at hand, once there is one.
         self.job: Purchase | None = None
         #: Whether nobody wants the job any more, so that it ends if it is unpaid.
         self.is_abandoned = False
-        self._until = time.monotonic() + seconds
+        self._began, self._patience = time.monotonic(), patience
         self._on_progress = on_progress
         self._can_stop = False
 
     @property
     def seconds_left(self) -> float:
-        return max(0, self._until - time.monotonic())
+        is_unpaid = self.job is None or "cancel" in self.job.record.actions
+        seconds = self._patience.unpaid if is_unpaid else self._patience.longest
+        return max(0, self._began + seconds - time.monotonic())
 
     async def follow(self, opening: Awaitable[Purchase]) -> None:
         self.job = await opening
@@ -81,8 +99,12 @@ class Follower:
             try:
                 self._can_stop = True
                 with as_its_model(job.record):
-                    if not self.is_abandoned:
-                        await job.wait_for(lambda: _look(driver), self.seconds_left)
+                    while not self.is_abandoned:
+                        if (
+                            await job.wait_for(lambda: _look(driver), self.seconds_left)
+                            or not self.seconds_left
+                        ):
+                            break
             finally:
                 self._can_stop = False
                 if self.is_abandoned:  # under the same lease, or a worker could pay first
@@ -98,7 +120,9 @@ async def _look(driver: Driver) -> NextLook:
     record = driver.job.record
     # Nothing chooses in the place of a program's own function.
     may_hire = record.chooser is None or record.queue == QUEUE
-    plan = Plan(choose=choose_nobody if record.chooser else None, may_hire=may_hire, outage_seconds=_OUTAGE_SECONDS)
+    plan = Plan(
+        choose=choose_nobody if record.chooser else None, may_hire=may_hire, outage_seconds=_OUTAGE_SECONDS
+    )
     until = await driver.advance(plan)
     if not awaits_choice(record := driver.job.record):
         return until

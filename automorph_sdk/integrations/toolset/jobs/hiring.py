@@ -41,7 +41,9 @@ class Hiring:
         private = [terms.get("input"), files, wanted.limits.get("min_rating"), wanted.attempts_left, chooses]
         asked = digest_of(owner, wanted.task, budget, wanted.chain, wanted.skill, wanted.request, *private)
         if asked in self._starting:
-            raise JobError("this very hire is starting now", code="job_busy", hint="Call list_jobs for its id.")
+            raise JobError(
+                "this very hire is starting now", code="job_busy", hint="Call list_jobs for its id."
+            )
         self._starting.add(asked)
         try:
             if earlier := await self._find(asked):
@@ -77,12 +79,19 @@ class Hiring:
 
     async def _find(self, asked: str) -> Purchase | None:
         jobs = await JobRuntime.of(self._client).jobs(None)
-        records = await jobs.store.call(jobs.list, None, role="buyer", agent=self._client.agent_id, unfinished=True)
+        records = await jobs.store.call(
+            jobs.list, None, role="buyer", agent=self._client.agent_id, unfinished=True
+        )
         for record in records:
-            if record.details.get("hire") == asked and record.state not in (State.REFUND_DUE, State.REFUNDING):
+            if record.details.get("hire") == asked and record.state not in (
+                State.REFUND_DUE,
+                State.REFUNDING,
+            ):
                 return await open_purchase(self._client, jobs, record, self._wallet)
         if job_id := self._unanswered.get(asked):
-            return await open_purchase(self._client, jobs, await jobs.store.call(jobs.get, job_id), self._wallet)
+            return await open_purchase(
+                self._client, jobs, await jobs.store.call(jobs.get, job_id), self._wallet
+            )
         return None
 
 

@@ -6,19 +6,19 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import asynccontextmanager, suppress
 from functools import partial
-from typing import Any
+from typing import Any, Unpack
 
 from automorph_sdk.client.async_client import AutomorphClient
 from automorph_sdk.errors import AutomorphError, StoreError
 from automorph_sdk.guard import ApprovalPendingError, Guard
 from automorph_sdk.integrations.toolset.approvals import admit_if_listed
-from automorph_sdk.integrations.toolset.catalog import DEFAULT_WAIT
 from automorph_sdk.integrations.toolset.jobs import decisions, views
 from automorph_sdk.integrations.toolset.jobs.folders import Folders
 from automorph_sdk.integrations.toolset.jobs.following import (
     QUEUE,
     Follower,
-    OnProgress,
+    Patience,
+    Waiting,
     as_its_model,
     choose_nobody,
     latest_attempt,
@@ -26,7 +26,7 @@ from automorph_sdk.integrations.toolset.jobs.following import (
 from automorph_sdk.integrations.toolset.jobs.hiring import Hiring
 from automorph_sdk.integrations.toolset.owners import Owners
 from automorph_sdk.integrations.toolset.pages import paged
-from automorph_sdk.integrations.toolset.replies import Reply, Replies
+from automorph_sdk.integrations.toolset.replies import Replies, Reply
 from automorph_sdk.jobs.buyer.drafts import open_purchase
 from automorph_sdk.jobs.buyer.purchase import Purchase
 from automorph_sdk.jobs.records import PurchaseRecord
@@ -36,7 +36,11 @@ from automorph_sdk.jobs.worker import Worker
 from automorph_sdk.money.wallet import Wallet, check_wallet
 from automorph_sdk.signing.jsontext import JsonObject
 
-_DECISIONS = {"choose_bid": decisions.choose_bid, "judge_job": decisions.judge, "cancel_job": decisions.cancel}
+_DECISIONS = {
+    "choose_bid": decisions.choose_bid,
+    "judge_job": decisions.judge,
+    "cancel_job": decisions.cancel,
+}
 #: How many of the latest jobs `list_jobs` looks through for those that have ended, and how many it shows.
 _SEARCHED, _ENDED_SHOWN = 200, 10
 _BUSY_SECONDS, _LOOK_SECONDS, _SHUTDOWN_SECONDS = 10, 0.25, 30
@@ -47,8 +51,7 @@ class JobTools:
         self, client: AutomorphClient, guard: Guard, replies: Replies, wallet: Wallet | None, folders: Folders
     ) -> None:
         check_wallet(wallet)
-        #: Whether calls are being cancelled because the process is ending, and not by their callers.
-        self.is_closing = False
+        self._is_closing = False
         self._client, self._guard, self._replies, self._wallet = client, guard, replies, wallet
         self._hiring = Hiring(client, wallet, folders)
         self._background: set[asyncio.Task[Any]] = set()
@@ -56,14 +59,18 @@ class JobTools:
         self._undecided: dict[str, tuple[str, Callable[[], object]]] = {}
 
     async def call(
-        self, name: str, arguments: JsonObject, owner: str | None, on_progress: OnProgress | None
+        self, name: str, arguments: JsonObject, owner: str | None, **waiting: Unpack[Waiting]
     ) -> Reply:
-        follower = Follower(arguments.pop("wait_seconds", DEFAULT_WAIT), on_progress)
+        patience = waiting.get("patience", Patience())
+        if name != "hire" or "wait_seconds" in arguments:
+            seconds = min(arguments.pop("wait_seconds", patience.longest), patience.longest)
+            patience = Patience(seconds, seconds)
+        follower = Follower(patience, waiting.get("on_progress"))
         if name == "hire":
             return await self._follow(follower, self._hiring.start(arguments, owner), owner, is_hire=True)
         if name == "list_jobs":
             await admit_if_listed(self._guard, name, arguments)
-            listed = [views.summary(record, self._replies) for record in await self._list(owner)]
+            listed = [views.listed(record, self._replies) for record in await self._list(owner)]
             return Reply(paged({"jobs": listed}, arguments.get("offset", 0)))
         job = await self.open(arguments["job_id"], owner)
         if name == "follow_job":
@@ -89,6 +96,25 @@ class JobTools:
             return self._pending(record, record.approval, then="call follow_job")
         return views.refusal(record, self._replies) or await views.shown(job, self._replies)
 
+    async def look_at(self, name: str, owner: str | None) -> Reply:
+        """Say where a job stands, after the steps that are due if the worker here will not take them."""
+        job = await self.open(name, owner)
+        if job.record.queue == QUEUE:
+            return await self.status(name, owner)
+        return await self._follow(Follower(Patience(0, 0)), latest_attempt(job), owner)
+
+    async def abandon(self, name: str, owner: str | None) -> None:
+        """Drop a model's own job if nothing has been paid for it."""
+        follower = Follower(Patience(0, 0))
+        follower.is_abandoned = True
+        with suppress(AutomorphError):
+            if (job := await self.open(name, owner)).record.queue == QUEUE:
+                await follower.follow(latest_attempt(job))
+
+    def begin_closing(self) -> None:
+        """From now on a call is cancelled because the process is ending, so its job is kept for later."""
+        self._is_closing = True
+
     async def _is(self, approval_id: str, status: str) -> bool:
         return await self._guard.store.call(self._guard.approvals.status_of, approval_id) == status
 
@@ -100,7 +126,7 @@ class JobTools:
         try:
             await asyncio.shield(task)
         except asyncio.CancelledError:
-            follower.is_abandoned = is_hire and not self.is_closing
+            follower.is_abandoned = is_hire and not self._is_closing
             self._spawn(follower.stop(task))
             raise
         except AutomorphError as error:
@@ -111,13 +137,17 @@ class JobTools:
             return self._failed(follower.job.record, error, then="call follow_job")
         assert follower.job
         self._hiring.note_answer(record := follower.job.record, is_pending=False)
-        return (is_hire and views.refusal(record, self._replies)) or await views.shown(follower.job, self._replies)
+        return (is_hire and views.refusal(record, self._replies)) or await views.shown(
+            follower.job, self._replies
+        )
 
     async def _watch(self, follower: Follower, job_id: str, owner: str | None) -> Reply:
         """Another call or process has the job, and takes its steps."""
-        while is_under_way(reply := await self.status(job_id, owner)) and follower.seconds_left:
+        while True:
+            reply = await self.status(job_id, owner)
+            if not (views.is_under_way(reply) and follower.seconds_left):
+                return reply
             await asyncio.sleep(min(1, follower.seconds_left))
-        return reply
 
     async def _decide(self, job: Purchase, name: str, arguments: JsonObject) -> Reply:
         job_id, gives_up = job.record.id, time.monotonic() + _BUSY_SECONDS
@@ -169,8 +199,10 @@ class JobTools:
     @asynccontextmanager
     async def working(self) -> AsyncIterator[None]:
         choosers = {views.MODEL_CHOOSES: choose_nobody}
-        self.is_closing = False
-        async with Worker(self._client, queue=QUEUE, wallet=self._wallet, choosers=choosers, surround=as_its_model):
+        self._is_closing = False
+        async with Worker(
+            self._client, queue=QUEUE, wallet=self._wallet, choosers=choosers, surround=as_its_model
+        ):
             listener = asyncio.create_task(self._carry_out_approved_decisions())
             try:
                 yield
@@ -192,8 +224,3 @@ class JobTools:
                             del self._undecided[job_id]
                             if status == "approved":
                                 waiting[1]()
-
-
-def is_under_way(reply: Reply) -> bool:
-    """Whether a job's reply holds nothing yet for the model or a person to act on."""
-    return reply.data.get("next") == views.UNDER_WAY

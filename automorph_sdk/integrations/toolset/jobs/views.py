@@ -5,7 +5,7 @@ import time
 from contextlib import suppress
 
 from automorph_sdk.exchange.archive import result_facts
-from automorph_sdk.integrations.toolset.replies import Reply, Replies
+from automorph_sdk.integrations.toolset.replies import Replies, Reply
 from automorph_sdk.integrations.toolset.untrusted import marked, untrusted
 from automorph_sdk.jobs.buyer.bids import Auction, Bid
 from automorph_sdk.jobs.buyer.ending import CANCELLED_BY_BUYER
@@ -24,8 +24,8 @@ _NEXT = {
     State.UNSURE: f"Whether a payment left is not known. Do not hire again. {_RESUME}",
     State.STRANDED: f"The marketplace has not accepted the payment. Do not hire again. {_RESUME}",
     State.DELIVERED: "Check the result against the task, then call judge_job with its digest.",
-    State.REFUND_DUE: "No good result came. follow_job looks for another; cancel_job takes the refund once it "
-    "matures, as does a person with `automorph jobs refund {id}`.",
+    State.REFUND_DUE: "No good result came. follow_job looks for another; cancel_job takes the refund once "
+    "it matures, as does a person with `automorph jobs refund {id}`.",
     State.REFUNDING: "Nothing: the refund is sent.",
     State.RELEASED: "Nothing: the seller is paid.",
     State.REFUNDED: "Nothing: the escrow is back.",
@@ -67,6 +67,11 @@ def _next(record: PurchaseRecord) -> str:
     return _NEXT.get(record.state, UNDER_WAY)
 
 
+def is_under_way(reply: Reply) -> bool:
+    """Whether a job's reply holds nothing yet for the model or a person to act on."""
+    return reply.data.get("next") == UNDER_WAY
+
+
 def summary(record: PurchaseRecord, replies: Replies) -> JsonObject:
     said = {"seller_name": record.provider_name, "reason": record.problem or record.reason}
     said["progress"] = record.exchange.get("progress") if record.state == State.WORKING else None
@@ -87,6 +92,11 @@ def summary(record: PurchaseRecord, replies: Replies) -> JsonObject:
         "next": replies.completed(_next(record).format(id=record.id)),
     }
     return {name: value for name, value in facts.items() if value is not None}
+
+
+def listed(record: PurchaseRecord, replies: Replies) -> JsonObject:
+    waits = {"next": "It waits for a person's approval."} if record.approval and not record.finished else {}
+    return summary(record, replies) | waits
 
 
 async def shown(job: Purchase, replies: Replies) -> Reply:
@@ -111,7 +121,11 @@ def refusal(record: PurchaseRecord, replies: Replies) -> Reply | None:
     if record.state != State.CANCELLED or record.reason == CANCELLED_BY_BUYER:
         return None
     code = "approval_denied" if any(step.name == "denied" for step in record.steps) else "job_cancelled"
-    error = {"code": code, "message": untrusted(record.reason), "hint": "The job has ended, and nobody was hired."}
+    error = {
+        "code": code,
+        "message": untrusted(record.reason),
+        "hint": "The job has ended, and nobody was hired.",
+    }
     return Reply({"error": error, "job": summary(record, replies)}, is_error=True)
 
 
