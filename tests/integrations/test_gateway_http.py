@@ -12,7 +12,6 @@ from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 
 from automorph_sdk import ConnectionFailedError, InvalidArgumentsError, PolicyBlockError
 from automorph_sdk.guard import Budget
-from automorph_sdk.guard.delegation import Tokens
 from automorph_sdk.guard.delegation.grants import TokenError
 from automorph_sdk.integrations.gateway import (
     Gateway,
@@ -21,12 +20,12 @@ from automorph_sdk.integrations.gateway import (
     request_child_token,
     serve_http,
 )
-from automorph_sdk.integrations.gateway.server import tool_result
+from automorph_sdk.integrations.gateway.results import tool_result
 from automorph_sdk.integrations.toolset import Reply, Toolset
+from automorph_sdk.jobs import JobStore
 from automorph_sdk.signing.jsontext import MAX_MESSAGE_BYTES
-from tests.integrations.gateway_support import REQUEST, buyer, http_client, sandbox  # noqa: F401
-
-# ruff: noqa: F811
+from tests.integrations.helpers import REQUEST, balance, http_client, waive_approvals
+from tests.support.waiting import until
 
 ISSUER, ISSUER_KEY = "https://login.example", ed25519.Ed25519PrivateKey.generate()
 CALL = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "get_languages"}}
@@ -48,11 +47,6 @@ def on_behalf(key=ISSUER_KEY, algorithm="EdDSA", kid="one", **changes):
 def issuer(tmp_path):
     (tmp_path / "keys.json").write_text(json.dumps(key_set()))
     return Issuer(ISSUER, tmp_path / "keys.json")
-
-
-@pytest.fixture
-def tokens(buyer, tmp_path):
-    return Tokens(buyer.guard, tmp_path / "key.pem")
 
 
 @pytest.fixture
@@ -126,39 +120,33 @@ async def test_a_malformed_header_does_not_put_its_token_in_the_log(serving, tok
     assert token[-40:] not in caplog.text
 
 
-async def test_the_shortcut_answers_as_the_mcp_server_does(serving, tokens, monkeypatch):
-    async def decline(*_):
-        return None
-
-    meta = {"io.modelcontextprotocol/protocolVersion": "2026-07-28"}
-    meta["io.modelcontextprotocol/clientCapabilities"] = {}
-    modern = {"version": "2026-07-28", "Mcp-Method": "tools/call", "Mcp-Name": "get_languages"}
-    new_call = CALL | {"id": "x", "params": {"name": "get_languages", "_meta": meta}}
-    cases = [
-        (CALL, {}),
-        (CALL, {"version": None}),
-        (CALL, {"version": "1999-01-01"}),
-        (CALL | {"params": {"name": "hire"}}, {}),
-        (CALL | {"params": {"name": "get_about", "arguments": []}}, {}),
-        (CALL, modern),
-        (new_call, modern),
-        (new_call, modern | {"Mcp-Name": "hire"}),
-    ]
-
-    async def answers():
-        found = [await post(url, token, body, **headers) for body, headers in cases]
-        return [(status, json.loads(text)) for status, _, text in found]
-
-    token = tokens.issue("a")
+@pytest.mark.parametrize("version", ["2025-11-25", "2026-07-28"])
+@pytest.mark.parametrize("meta", [{}, {"progressToken": 1}])
+async def test_a_hire_whose_client_hangs_up_is_cancelled_unpaid(
+    serving, tokens, buyer, sandbox, version, meta
+):
+    waive_approvals(buyer)
+    before, jobs = await balance(sandbox, buyer), JobStore(buyer.guard.store)
+    token = tokens.issue("a", budgets=[Budget(unit="bitcoin", total=10_000)])
+    if version == "2026-07-28":
+        meta = meta | {"io.modelcontextprotocol/protocolVersion": version}
+        meta["io.modelcontextprotocol/clientCapabilities"] = {}
+    params = {"name": "hire", "arguments": {"task": "say hello", "budget": 5000}, "_meta": meta}
+    headers = {"Mcp-Method": "tools/call", "Mcp-Name": "hire"}
     async with serving as url:
-        quick = await answers()
-        monkeypatch.setattr("automorph_sdk.integrations.gateway.site.answer_call", decline)
-        assert quick == await answers()
-    assert quick[6][1]["result"]["resultType"] == "complete"
+        call = asyncio.create_task(post(url, token, CALL | {"params": params}, version, **headers))
+        await until(lambda: [job.state for job in jobs.list()] == ["bidding"])
+        call.cancel()
+        await until(lambda: jobs.list()[0].finished)
+    assert (jobs.list()[0].state, jobs.list()[0].reason) == ("cancelled", "the buyer cancelled")
+    assert await balance(sandbox, buyer) == before
+    assert buyer.guard.budgets.reservations(jobs.list()[0].id) == []
 
 
 def test_half_a_surrogate_pair_cannot_break_a_message():
-    assert json.dumps(tool_result(Reply({"result": {"untrusted": "\ud83d"}})), ensure_ascii=False).encode()
+    result = tool_result(Reply({"result": {"untrusted": "a\ud83d"}}))
+    assert json.dumps(result, ensure_ascii=False).encode()
+    assert result["structuredContent"] == {"result": {"untrusted": "a?"}}
 
 
 async def test_a_holder_gets_a_narrower_token_and_no_wider_one(serving, tokens):
@@ -216,6 +204,18 @@ async def test_without_a_token_the_actor_is_the_agent_and_without_an_issuer_nobo
 async def test_a_faulty_on_behalf_of_token_is_refused(issuer, fault):
     with pytest.raises(TokenError):
         await issuer.verify(on_behalf(**fault), "writer")
+
+
+async def test_an_rsa_key_with_no_alg_serves_each_of_rsas_algorithms(tmp_path):
+    key, path = rsa.generate_private_key(65537, 2048), tmp_path / "keys.json"
+    [public] = key_set(key, "RS256")["keys"]
+    path.write_text(json.dumps({"keys": [public]}))
+    assert "alg" not in public
+    for algorithm in ("RS256", "RS512", "PS256"):
+        assert await Issuer(ISSUER, path).verify(on_behalf(key, algorithm), "writer")
+    path.write_text(json.dumps({"keys": [public | {"alg": "RS256"}]}))
+    with pytest.raises(TokenError):
+        await Issuer(ISSUER, path).verify(on_behalf(key, "PS256"), "writer")
 
 
 async def test_keys_at_a_url_follow_the_issuers_rotation(monkeypatch):

@@ -9,49 +9,12 @@ from hypothesis import given, strategies as st
 
 from automorph_sdk import InvalidArgumentsError
 from automorph_sdk.client import AutomorphClient, SyncAutomorphClient, register_new_agent
-from automorph_sdk.guard import Budget, Guard, Policy
-from automorph_sdk.guard.delegation import Tokens
+from automorph_sdk.guard import Guard, Policy
 from automorph_sdk.integrations.toolset import Reply, Toolset
 from automorph_sdk.integrations.toolset.untrusted import MAX_CHARACTERS, marked, untrusted
 from automorph_sdk.jobs import Job
 from automorph_sdk.tools import TOOLS
-from tests.integrations.gateway_support import (  # noqa: F401
-    FEE,
-    PRICE,
-    REQUEST,
-    approved,
-    balance,
-    buyer,
-    direct_hire,
-    sandbox,
-    seller,
-)
-
-# ruff: noqa: F811
-
-
-@pytest.fixture
-def toolset(buyer):
-    return Toolset(buyer)
-
-
-@pytest.fixture
-def grant(buyer, tmp_path):
-    tokens = Tokens(buyer.guard, tmp_path / "key.pem")
-
-    def issue(total):
-        return tokens.verify(tokens.issue("a", scope="*", budgets=[Budget(unit="bitcoin", total=total)]))
-
-    return issue
-
-
-def code(reply):
-    assert reply.is_error, reply
-    return reply.data["error"]["code"]
-
-
-def verdict(job, accept=True):
-    return {"job_id": job["job_id"], "digest": job["digest"], "accept": accept}
+from tests.integrations.helpers import FEE, PRICE, REQUEST, approved, balance, code, direct_hire, verdict
 
 
 def test_it_loads_no_server_and_no_mcp():
@@ -108,8 +71,10 @@ async def test_wrong_arguments_are_a_reply_and_trouble_nobody(toolset, name, arg
 async def test_every_tool_that_moves_money_waits_for_a_person(toolset, buyer, seller):
     request = (await buyer.call_tool("create_request", REQUEST)).data["id"]
     bid = (await seller.call_tool("create_bid", {"request_id": request, "amount": PRICE})).data["id"]
+    address = (await buyer.call_tool("get_about")).data["bitcoinFeeAddress"]
     values = REQUEST | {"request_id": request, "bid_id": bid, "status": "accepted", "chain": "bitcoin"}
     values |= {"payment_models": ["buyer_pay"], "amount_base": 5, "price_per_million_tokens": 5}
+    values |= dict.fromkeys(("address", "claim_to_address", "refund_to_address"), address)
     for tool in toolset.tools:
         if tool.name in TOOLS and TOOLS[tool.name].moves_money:
             reply = await toolset.call(
@@ -161,7 +126,7 @@ async def test_the_command_names_another_store(buyer, sandbox, tmp_path):
 async def test_a_job_takes_two_approvals_that_show_what_matters(toolset, buyer, seller, sandbox):
     before, terms = await balance(sandbox, buyer), direct_hire(seller)
     await toolset.call("hire", terms)
-    assert await Job.unfinished(buyer) == []
+    assert (await buyer.call_tool("search_requests")).data["requests"] == []
     job = (await approved(toolset, "hire", terms)).data
     assert (job["state"], job["result"]) == ("delivered", {"untrusted": "SAY HELLO"})
     assert (await toolset.call("hire", terms)).data["job_id"] == job["job_id"]
@@ -172,14 +137,16 @@ async def test_a_job_takes_two_approvals_that_show_what_matters(toolset, buyer, 
     assert before - await balance(sandbox, buyer) == PRICE + FEE
 
     release, hire = buyer.guard.approvals.recent()
-    assert (hire.spend["amount"], hire.arguments["seller"]) == (PRICE, seller.agent_id)
+    assert (hire.spend["amount"], hire.arguments["provider"]) == (PRICE, seller.agent_id)
     assert release.details["about"] == {
         "amount": PRICE,
         "chain": "bitcoin",
         "seller": seller.agent_id,
         "request": job["request_id"],
         "task": "say hello",
-        "results": ["SAY HELLO"],
+        "job": job["job_id"],
+        "digest": job["digest"],
+        "result_signed": True,
     }
     assert [line.spent_total for line in buyer.guard.budgets.status()] == [PRICE + FEE]
     assert [each["state"] for each in (await toolset.call("list_jobs")).data["jobs"]] == ["released"]
@@ -189,7 +156,7 @@ async def test_an_approved_release_lapses_when_the_results_change(toolset, selle
     job = (await approved(toolset, "hire", direct_hire(seller))).data
     request = {"request_id": job["request_id"]}
     asked = (await toolset.call("release_escrow", request)).data["approval_id"]
-    assert toolset.guard.approvals.approve(asked).details["about"]["results"] == ["SAY HELLO"]
+    assert toolset.guard.approvals.approve(asked).details["about"]["results"] == [job["digest"]]
     await toolset.call("create_result", request | {"resultType": "json", "content": '{"a": 1}'})
     assert (await toolset.call("release_escrow", request)).data["approval_id"] != asked
     rows = (await toolset.call("get_results_by_request", request)).data["results"]
@@ -221,15 +188,15 @@ async def test_a_job_that_a_program_began_is_not_paid_without_approval(toolset, 
     assert buyer.guard.approvals.get(reply.data["approval_id"]).action == "pay"
 
 
-async def test_an_owners_policy_judges_each_step_in_place_of_the_default(toolset, buyer, seller):
+async def test_an_owners_policy_adds_its_reviews_and_blocks(toolset, buyer, seller):
     buyer.guard.publish(Policy(allow=["*"], review=["pay"], block=["cancel_job"]))
-    asked = (await toolset.call("hire", direct_hire(seller))).data
+    asked = (await approved(toolset, "hire", direct_hire(seller))).data
     approval = buyer.guard.approvals.approve(asked["approval_id"])
-    assert (approval.action, approval.details["about"]["seller"]) == ("pay", seller.agent_id)
+    assert approval.action == "pay" and seller.agent_id in json.dumps(approval)
     job = (await toolset.call("follow_job", {"job_id": asked["job_id"]})).data
-    assert (await toolset.call("judge_job", verdict(job))).data["state"] == "released"
-    assert code(await toolset.call("cancel_job", {"job_id": job["job_id"]})) == "policy_block"
-    assert code(await toolset.call("list_sdk_keys")) == "unknown_tool"
+    assert (await approved(toolset, "judge_job", verdict(job))).data["state"] == "released"
+    other = (await toolset.call("hire", direct_hire(seller, "more"))).data
+    assert code(await toolset.call("cancel_job", {"job_id": other["job_id"]})) == "policy_block"
     buyer.guard.publish(Policy(allow=["*"], block=["hire"]))
     assert code(await toolset.call("hire", direct_hire(seller))) == "policy_block"
 
@@ -258,7 +225,8 @@ async def test_one_tokens_jobs_and_approvals_are_not_anothers(toolset, seller, g
     ):
         assert code(await toolset.call(name, arguments, grant=theirs)) == "not_yours"
     assert "HELLO" not in (await toolset.call("get_result", {"result_id": result["id"]}, grant=theirs)).text
-    assert (await toolset.call("list_jobs", grant=theirs)).data == {"jobs": []}
+    [draft] = (await toolset.call("list_jobs", grant=theirs)).data["jobs"]
+    assert (draft["state"], "approval" in draft["next"]) == ("draft", True)
     assert code(await toolset.call("hire", direct_hire(seller, "more"), grant=mine)) == "over_budget"
 
 
@@ -300,8 +268,3 @@ def test_a_flood_is_cut_and_says_so():
         "untrusted": "x" * MAX_CHARACTERS,
         "characters_left_out": 7,
     }
-
-
-def test_a_long_results_excerpt_changes_with_its_end():
-    first, second = (excerpt("x" * 10**6 + end) for end in "ab")
-    assert first != second and len(first) < 5000

@@ -6,6 +6,7 @@ import threading
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from functools import cache
+from pathlib import Path
 from typing import Any, TextIO, cast
 
 import anyio
@@ -23,7 +24,7 @@ def claim_stdio() -> tuple[TextIO, TextIO]:
     outgoing = os.fdopen(os.dup(1), "w", encoding="utf-8", newline="\n", closefd=False)
     os.dup2(2, 1)
     if not incoming.isatty():  # A terminal may yet be asked for a passphrase.
-        with open(os.devnull, "rb") as nothing:
+        with Path(os.devnull).open("rb") as nothing:
             os.dup2(nothing.fileno(), 0)
     return incoming, outgoing
 
@@ -48,8 +49,8 @@ async def serve(server: Server[Any], on_leaving: Callable[[], object]) -> None:
 
     async def run() -> None:
         try:
-            async with stdio_server(cast(Any, messages()), anyio.wrap_file(outgoing)) as streams:
-                await server.run(*streams, server.create_initialization_options())
+            async with stdio_server(cast(Any, messages()), anyio.wrap_file(outgoing)) as (reader, writer):
+                await server.run(reader, writer, server.create_initialization_options())
         except* BrokenPipeError:
             pass  # The host has gone.
 

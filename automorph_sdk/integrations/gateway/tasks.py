@@ -26,7 +26,7 @@ from automorph_sdk.signing.jsontext import JsonObject
 
 EXTENSION = "io.modelcontextprotocol/tasks"
 _CORE_VERSION = "2025-11-25"
-_CORE_CAPABILITY = {"cancel": {}, "requests": {"tools": {"call": {}}}}
+_CORE_CAPABILITY: JsonObject = {"cancel": {}, "requests": {"tools": {"call": {}}}}
 _MISSING_CAPABILITY = -32021
 _POLL_SECONDS = 2
 _MOST_ENDED = 256
@@ -73,7 +73,7 @@ class Tasks:
         #: A job moves on after its task has ended, and the task must not.
         self._ended: dict[str, _Task] = {}
         server.extensions[EXTENSION] = {}
-        server.middleware.append(self._around)
+        server.middleware.append(lambda ctx, call_next: self._around(ctx, call_next))
         handlers = {"get": self._get, "result": self._result, "update": self._update, "cancel": self._cancel}
         for name, handler in handlers.items():
             server.add_request_handler(f"tasks/{name}", _Params, handler)

@@ -97,7 +97,7 @@ class Hiring:
 
 def _for_the_approver(terms: JsonObject, files: list[tuple[str, int, int]]) -> JsonObject:
     """What the action `hire` does not show. It is journalled, so private input is there only by its size."""
-    about = {name: terms[name] for name in ("tags", "min_rating", "attempts") if name in terms}
+    about: JsonObject = {name: terms[name] for name in ("tags", "min_rating", "attempts") if name in terms}
     if files:
         about["files"] = [f"{path} ({size:,} bytes)" for path, size, _ in files]
     if "input" in terms:

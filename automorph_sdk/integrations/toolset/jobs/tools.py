@@ -183,13 +183,15 @@ class JobTools:
 
     async def _list(self, owner: str | None) -> list[PurchaseRecord]:
         jobs = await JobRuntime.of(self._client).jobs(None)
-        listing = partial(jobs.store.call, jobs.list, role="buyer", agent=self._client.agent_id)
 
-        def own(records: list[Any]) -> list[PurchaseRecord]:
+        async def own(limit: int | None, **only: Any) -> list[Any]:
+            records = await jobs.store.call(
+                jobs.list, limit, role="buyer", agent=self._client.agent_id, **only
+            )
             return [record for record in records if record.details.get("token_id") == owner]
 
-        ended = [record for record in own(await listing(_SEARCHED)) if record.finished]
-        return [*own(await listing(None, unfinished=True)), *ended[:_ENDED_SHOWN]]
+        ended = [record for record in await own(_SEARCHED) if record.finished]
+        return [*await own(None, unfinished=True), *ended[:_ENDED_SHOWN]]
 
     def _spawn(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
         self._background.add(task := asyncio.create_task(work))
