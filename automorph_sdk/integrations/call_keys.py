@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 from pydantic_core import to_jsonable_python
 
-from automorph_sdk.guard import context
+from automorph_sdk.guard import RepeatedCallError, context
+from automorph_sdk.integrations.toolset.replies import Reply, failure
 from automorph_sdk.jobs.records import digest_of
 
 #: The vendors' ids have a long random part. Other models count from `call_0` in each conversation.
@@ -43,3 +44,14 @@ def call_key(tool: str, arguments: Mapping[str, Any]) -> str | None:
         return None
     plain = to_jsonable_python(arguments, bytes_mode="base64", fallback=lambda value: type(value).__name__)
     return digest_of(run, tool, call_id, plain)
+
+
+def answer_to_repeat(tool: str, first_result: Any) -> Reply | None:
+    """None for a replay, which gets the first result. A call with no id may be meant as a new payment."""
+    if origin.get().call_id:
+        return None
+    error = RepeatedCallError(
+        f"{tool} was not run again: it has run with these arguments in this run",
+        hint="Nothing more was paid. A further payment must differ in an argument.",
+    )
+    return Reply(failure(error).data | {"first_result": first_result}, is_error=True)

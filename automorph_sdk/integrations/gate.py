@@ -14,10 +14,10 @@ from pydantic import BaseModel
 
 from automorph_sdk.common.names import did_you_mean
 from automorph_sdk.errors import AutomorphError, GuardError, InvalidArgumentsError
-from automorph_sdk.guard import ApprovalPendingError, Guard, RepeatedCallError
+from automorph_sdk.guard import ApprovalPendingError, Guard
 from automorph_sdk.guard.actions import named_arguments
 from automorph_sdk.guard.call import new_id
-from automorph_sdk.integrations.call_keys import call_key, called_as, origin
+from automorph_sdk.integrations.call_keys import answer_to_repeat, call_key, called_as, origin
 from automorph_sdk.integrations.toolset.replies import Replies, Reply, failure
 
 T = TypeVar("T")
@@ -154,14 +154,8 @@ class Gate:
         raise error
 
     def _repeated(self, first_result: Any) -> Any:
-        """A replay gets the first answer. With no id it may have been meant as a new payment, so say so."""
-        if origin.get().call_id:
-            return first_result
-        error = RepeatedCallError(
-            f"{self._tool} was not run again: it has run with these arguments in this run",
-            hint="Nothing more was paid. A further payment must differ in an argument.",
-        )
-        return self._refuse(Reply(failure(error).data | {"first_result": first_result}, is_error=True))
+        refusal = answer_to_repeat(self._tool, first_result)
+        return self._refuse(refusal) if refusal else first_result
 
 
 class _Attempt:

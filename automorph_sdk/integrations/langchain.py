@@ -46,7 +46,7 @@ def marketplace_tools(client: Client, **options: Unpack[MarketOptions]) -> list[
                 handle_tool_error=True,
             )
         )
-    return tools
+    return list(map(_with_call_ids, tools))
 
 
 def guard_tools(tools: Iterable[BaseTool | Function], **options: Unpack[GuardOptions]) -> list[BaseTool]:
@@ -83,7 +83,11 @@ def _guarded(tool: BaseTool, gate: Gate) -> BaseTool:
         methods = ["_run"] if type(tool)._arun is BaseTool._arun else ["_run", "_arun"]
         guarded = gate.wrap_methods(tool, methods, _sieve(tool, tool._run, tool._arun))
     guarded.handle_tool_error = _handler(tool)
-    return with_methods(guarded, {"run": _run, "arun": _arun})
+    return _with_call_ids(guarded)
+
+
+def _with_call_ids(tool: BaseTool) -> BaseTool:
+    return with_methods(tool, {"run": _run, "arun": _arun})
 
 
 def _run(self: BaseTool, /, *args: Any, **options: Any) -> Any:

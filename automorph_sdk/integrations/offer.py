@@ -7,7 +7,8 @@ from typing import Annotated, Any, NamedTuple, TypedDict, Unpack
 from pydantic import BaseModel, ConfigDict, WithJsonSchema, create_model
 
 from automorph_sdk.client import AutomorphClient, SyncAutomorphClient
-from automorph_sdk.integrations.toolset import Reply, Toolset
+from automorph_sdk.integrations.keyed_toolset import KeyedToolset
+from automorph_sdk.integrations.toolset import Reply
 from automorph_sdk.integrations.toolset.jobs.folders import Folder
 from automorph_sdk.tools.schema import Schema
 
@@ -55,7 +56,7 @@ class Offer(NamedTuple):
 
 
 def offers(client: Client, **options: Unpack[MarketOptions]) -> list[Offer]:
-    toolset = Toolset(client, **options)
+    toolset = KeyedToolset(client, **options)
     return [
         Offer(
             tool.name,

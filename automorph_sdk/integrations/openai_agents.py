@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from copy import copy
+from functools import wraps
 from typing import Any, Unpack
 
 from agents import FunctionTool, RunContextWrapper, function_tool
@@ -9,7 +10,7 @@ from agents.tool_context import ToolContext
 
 from automorph_sdk.errors import InvalidArgumentsError
 from automorph_sdk.integrations.call_keys import called_as
-from automorph_sdk.integrations.gate import Gate, GuardOptions, gates, require_kind, without
+from automorph_sdk.integrations.gate import Function, Gate, GuardOptions, gates, require_kind, without
 from automorph_sdk.integrations.offer import Client, MarketOptions, Offer, offers
 from automorph_sdk.integrations.toolset.arguments import read_arguments
 from automorph_sdk.integrations.toolset.replies import failure
@@ -31,7 +32,9 @@ def _tool(offer: Offer) -> FunctionTool:
         return (await offer.call(arguments)).text
 
     # A strict schema would make every optional argument required.
-    return FunctionTool(offer.name, offer.description, offer.parameters, invoke, strict_json_schema=False)
+    return FunctionTool(
+        offer.name, offer.description, offer.parameters, _with_call_id(invoke), strict_json_schema=False
+    )
 
 
 def _guarded(tool: FunctionTool, gate: Gate) -> FunctionTool:
@@ -46,19 +49,23 @@ def _guarded(tool: FunctionTool, gate: Gate) -> FunctionTool:
     function = getattr(tool, "__wrapped__", None)
     if callable(function):
         # Behind the SDK's own parsing, the rules see "yes" as the True that the body gets, and defaults too.
-        guarded.on_invoke_tool = function_tool(
+        invoker: Any = function_tool(
             gate.wrap(function, without(RunContextWrapper)),
             name_override=tool.name,
             use_docstring_info=False,
             strict_mode=tool.strict_json_schema,
         ).on_invoke_tool
+        invoker._invoke_tool_impl = _with_call_id(invoker._invoke_tool_impl)
+        guarded.on_invoke_tool = invoker
     else:
-        guarded.on_invoke_tool = invoke
-    inner = copy(guarded)  # Copying ties the new invoker to this tool's error handling.
+        guarded.on_invoke_tool = _with_call_id(invoke)
+    return copy(guarded)  # Copying ties the new invoker to this tool's error handling.
 
+
+def _with_call_id(invoke: Function) -> Function:
+    @wraps(invoke)
     async def invoke_with_id(context: ToolContext[Any], text: str) -> Any:
         with called_as(context.tool_call_id):
-            return await inner.on_invoke_tool(context, text)
+            return await invoke(context, text)
 
-    guarded.on_invoke_tool = invoke_with_id
-    return guarded
+    return invoke_with_id

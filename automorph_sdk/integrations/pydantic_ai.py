@@ -18,10 +18,11 @@ from automorph_sdk.integrations.toolset import Reply
 
 def marketplace_tools(client: Client, **options: Unpack[MarketOptions]) -> list[Tool[Any]]:
     """The marketplace as Pydantic AI tools."""
-    return [
+    tools: list[Tool[Any]] = [
         Tool.from_schema(offer.functions(_answer)[1], offer.name, offer.description, offer.parameters)
         for offer in offers(client, **options)
     ]
+    return [_with_call_ids(tool, tool.function_schema.function) for tool in tools]
 
 
 def guard_tools(tools: Iterable[Tool[Any] | Function], **options: Unpack[GuardOptions]) -> list[Tool[Any]]:
@@ -40,14 +41,20 @@ def _refuse(reply: Reply) -> str:
 
 def _guarded(tool: Tool[Any], gate: Gate) -> Tool[Any]:
     schema = tool.function_schema
-    guarded = copy(tool)
-    guarded.function = gate.wrap(schema.function, without(RunContext), awaits=schema.is_async)
-    parts = {field.name: getattr(schema, field.name) for field in fields(schema)}
-    guarded.function_schema = _KeyedSchema(**parts | {"function": guarded.function})
-    return guarded
+    return _with_call_ids(tool, gate.wrap(schema.function, without(RunContext), awaits=schema.is_async))
+
+
+def _with_call_ids(tool: Tool[Any], function: Function) -> Tool[Any]:
+    """Return a copy of `tool` that runs `function`."""
+    schema, changed = tool.function_schema, copy(tool)
+    parts = {field.name: getattr(schema, field.name) for field in fields(schema) if field.init}
+    changed.function, changed.function_schema = function, _KeyedSchema(**parts | {"function": function})
+    return changed
 
 
 class _KeyedSchema(FunctionSchema):
     async def call(self, args_dict: dict[str, Any], ctx: RunContext[Any]) -> Any:
-        with called_as(ctx.tool_call_id, context.current.get().run or ctx.run_id):
+        # A program that calls a tool itself may give no context.
+        run = context.current.get().run or getattr(ctx, "run_id", None)
+        with called_as(getattr(ctx, "tool_call_id", None), run):
             return await super().call(args_dict, ctx)

@@ -9,6 +9,7 @@ from contextlib import suppress
 import pytest
 
 from automorph_sdk.errors import InvalidArgumentsError
+from automorph_sdk.guard import Policy
 from automorph_sdk.integrations.toolset import Toolset
 
 SPENDS = {"send": lambda amount: (amount, "bitcoin")}
@@ -159,8 +160,10 @@ class Suite:
     def test_two_equal_calls_in_a_run_are_told_apart_by_their_ids(self, guard):
         sent, call = [], ("send", {"amount": 5, "to": "bob"})
         with guard.run():
-            _, second = self.converse(self.guarded(guard, sent), call, call)
-        assert sent == ([5, 5] if self.has_call_ids else [5])
+            *_, second = self.converse(
+                self.guarded(guard, sent), call, ("send", {"amount": 1, "to": "bob"}), call
+            )
+        assert sent == ([5, 1, 5] if self.has_call_ids else [5, 1])
         assert ("already_ran" in second) != self.has_call_ids
 
     def test_a_reviewed_call_goes_through_once_after_approval(self, guard):
@@ -258,3 +261,11 @@ class Suite:
         client.guard.approvals.approve(asked["approval_id"])
         made = json_in(*self.converse(tools, ("create_request", REQUEST)))
         assert "Tidy a poem" in str(client.call_tool("get_request", {"request_id": made["id"]}).data)
+
+    def test_a_replayed_marketplace_call_that_spends_is_made_once(self, client):
+        client.guard.publish(Policy(allow=["*"], waiver=[{"actions": ["create_request"], "amount": 900}]))
+        tools = self.module.marketplace_tools(client, tools="create_request")
+        with client.guard.run():
+            first, again = (self.converse(tools, ("create_request", REQUEST))[0] for _ in range(2))
+        assert json_in(first)["id"] in again
+        assert len(client.call_tool("search_requests", {"requestor": client.agent_id}).data["requests"]) == 1

@@ -18,7 +18,7 @@ from automorph_sdk.errors import InvalidArgumentsError
 from automorph_sdk.guard import Guard
 from automorph_sdk.integrations import function_calling
 from automorph_sdk.integrations.function_calling import answer, answer_sync, guard_tools
-from tests.frameworks.suite import Suite, check_way, every_way, intents, sender
+from tests.frameworks.suite import SPENDS, Suite, check_way, every_way, intents, sender
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -46,22 +46,26 @@ def scripted(api, answers):
             server.shutdown()
 
 
-def chat_call(name, arguments):
-    return {"type": "function", "id": "c", "function": {"name": name, "arguments": json.dumps(arguments)}}
+def chat_call(name, arguments, turn=0):
+    return {
+        "type": "function",
+        "id": f"c{turn}",
+        "function": {"name": name, "arguments": json.dumps(arguments)},
+    }
 
 
-def responses_call(name, arguments):
+def responses_call(name, arguments, turn=0):
     return {
         "type": "function_call",
         "id": "fc",
-        "call_id": "c",
+        "call_id": f"c{turn}",
         "name": name,
         "arguments": json.dumps(arguments),
     }
 
 
-def anthropic_call(name, arguments):
-    return {"type": "tool_use", "id": "c", "name": name, "input": arguments}
+def anthropic_call(name, arguments, turn=0):
+    return {"type": "tool_use", "id": f"c{turn}", "name": name, "input": arguments}
 
 
 def fits(message, kind):
@@ -81,7 +85,9 @@ class Plain(Suite):
 
 class TestChatCompletions(Plain):
     def converse(self, tools, *calls):
-        said = [{"role": "assistant", "tool_calls": [chat_call(*call)]} for call in calls]
+        said = [
+            {"role": "assistant", "tool_calls": [chat_call(*call, turn)]} for turn, call in enumerate(calls)
+        ]
         answers = [{"choices": [{"message": message}]} for message in [*said, {"content": "done"}]]
         messages, definitions = [], function_calling.openai_chat_definitions(tools)
         with scripted(openai.OpenAI, answers) as (api, requests):
@@ -90,7 +96,9 @@ class TestChatCompletions(Plain):
                 messages += [message, *(answer_sync(tools, call) for call in message.tool_calls)]
         results = requests[-1]["messages"][1::2]
         assert all(fits(result, openai.types.chat.ChatCompletionToolMessageParam) for result in results)
-        return [result["content"] for result in results if result["tool_call_id"] == "c"]
+        return [
+            result["content"] for turn, result in enumerate(results) if result["tool_call_id"] == f"c{turn}"
+        ]
 
     def shown(self, tool):
         (definition,) = function_calling.openai_chat_definitions([tool])
@@ -100,7 +108,10 @@ class TestChatCompletions(Plain):
 
 class TestResponses(Plain):
     def converse(self, tools, *calls):
-        answers = [*({"output": [responses_call(*call)]} for call in calls), {"output": []}]
+        answers = [
+            *({"output": [responses_call(*call, turn)]} for turn, call in enumerate(calls)),
+            {"output": []},
+        ]
         items, definitions = [], function_calling.openai_responses_definitions(tools)
         with scripted(openai.OpenAI, answers) as (api, requests):
             while output := api.responses.create(model="scripted", tools=definitions, input=items).output:
@@ -109,7 +120,7 @@ class TestResponses(Plain):
         assert all(
             fits(result, openai.types.responses.response_input_param.FunctionCallOutput) for result in results
         )
-        return [result["output"] for result in results if result["call_id"] == "c"]
+        return [result["output"] for turn, result in enumerate(results) if result["call_id"] == f"c{turn}"]
 
     def shown(self, tool):
         (definition,) = function_calling.openai_responses_definitions([tool])
@@ -119,7 +130,10 @@ class TestResponses(Plain):
 
 class TestAnthropic(Plain):
     def converse(self, tools, *calls):
-        answers = [*({"content": [anthropic_call(*call)]} for call in calls), {"content": []}]
+        answers = [
+            *({"content": [anthropic_call(*call, turn)]} for turn, call in enumerate(calls)),
+            {"content": []},
+        ]
         messages, definitions = [], function_calling.anthropic_definitions(tools)
         with scripted(anthropic.Anthropic, answers) as (api, requests):
             create = partial(api.messages.create, model="scripted", max_tokens=100, tools=definitions)
@@ -129,7 +143,9 @@ class TestAnthropic(Plain):
         results = [message["content"][0] for message in requests[-1]["messages"][1::2]]
         assert all(fits(result, anthropic.types.ToolResultBlockParam) for result in results)
         assert all(result["is_error"] == ("error" in json.loads(result["content"])) for result in results)
-        return [result["content"] for result in results if result["tool_use_id"] == "c"]
+        return [
+            result["content"] for turn, result in enumerate(results) if result["tool_use_id"] == f"c{turn}"
+        ]
 
     def shown(self, tool):
         (definition,) = function_calling.anthropic_definitions([tool])
@@ -159,7 +175,7 @@ def test_arguments_are_parsed_by_the_type_hints_before_the_guard_sees_them(guard
     def pay(order: Order, *, urgent: bool = False) -> Order:
         return order
 
-    tools = guard_tools([pay], guard=guard)
+    tools = guard_tools([pay], guard=guard, spends={"pay": None})
     result = answer_sync(tools, anthropic_call("pay", {"order": {"amount": "5"}, "urgent": "yes"}))
     assert json.loads(result["content"]) == {"result": {"amount": 5}}
     assert "order.amount" in answer_sync(tools, anthropic_call("pay", {"order": {}}))["content"]
@@ -201,3 +217,12 @@ def test_whatever_a_model_sends_gets_an_answer_and_the_body_runs_only_on_success
             assert list(json.loads(result["output"])) == ["result" if sent else "error"]
 
         check()
+
+
+def test_a_vendors_random_id_tells_a_replay_with_no_run(guard):
+    sent, call = [], anthropic_call("send", {"amount": 5, "to": "bob"})
+    tools = guard_tools([sender(sent)], guard=guard, aliases={"send": "pay"}, spends=SPENDS)
+    first, again, _ = (
+        answer_sync(tools, call | {"id": f"toolu_01A09q90qw90lq917835lq{end}"}) for end in "112"
+    )
+    assert (again, sent) == (first, [5, 5])

@@ -145,7 +145,7 @@ def test_injected_arguments_reach_the_body_and_not_the_guard(guard):
         seen.append((len(state["messages"]), call_id, runtime.tool_call_id, "configurable" in config))
         return "wired"
 
-    tools, call = langchain.guard_tools([wire], guard=guard), ("wire", {"amount": 5})
+    tools, call = langchain.guard_tools([wire], guard=guard, spends={"wire": None}), ("wire", {"amount": 5})
     guard.approvals.approve(json_in(*TestSync().converse(tools, call))["approval_id"])
     assert TestSync().converse(tools, ("wire", {"amount": 6}), call)[1] == "wired"
     assert seen == [(4, "call1", "call1", True)]
@@ -157,7 +157,7 @@ def test_a_partial_still_gets_its_config(guard):
         return bank, amount, config["tags"]
 
     partial = StructuredTool(name="pay", args_schema={}, func=functools.partial(pay, "first"))
-    (guarded,) = langchain.guard_tools([partial], guard=guard)
+    (guarded,) = langchain.guard_tools([partial], guard=guard, spends={"pay": None})
     assert guarded.invoke({"amount": 1}, {"tags": ["x"]}) == ("first", 1, ["x"])
 
 

@@ -1,16 +1,19 @@
 import asyncio
 import operator
+import time
 from typing import Annotated, TypedDict
 
 import pytest
 import substr8_core
 from langchain.agents import create_agent
 from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.messages import AIMessage
 from langchain_core.runnables import RunnableLambda
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.func import entrypoint, task
-from langgraph.graph import END, START, StateGraph
+from langgraph.graph import END, START, MessagesState, StateGraph
+from langgraph.prebuilt import ToolNode
 from langgraph.types import Command, RetryPolicy, Send, interrupt
 
 from automorph_sdk.errors import InvalidArgumentsError
@@ -19,7 +22,7 @@ from automorph_sdk.integrations.langchain import guard_tools
 from automorph_sdk.integrations.langgraph import instrument_graph
 from automorph_sdk.journal import verify_runproof
 from tests.frameworks.chat_model import scripted
-from tests.frameworks.suite import SPENDS, finish, sender
+from tests.frameworks.suite import SPENDS, finish, sender, spent
 
 THREAD = {"configurable": {"thread_id": "1"}}
 
@@ -204,3 +207,31 @@ def test_the_users_callbacks_and_the_graphs_own_config_still_apply(guard):
 def test_a_graph_must_be_compiled(guard):
     with pytest.raises(InvalidArgumentsError, match="compiled"):
         instrument_graph(chain(a=says("a")), guard)
+
+
+@pytest.mark.parametrize("how", ["invoke", "ainvoke"])
+@pytest.mark.parametrize("recorded", [False, True])
+def test_a_payment_beside_a_tool_that_interrupts_is_made_once(guard, how, recorded):
+    @tool
+    def ask() -> str:
+        """Ask a person."""
+        while not sent or guard.budgets.reservations():  # until the payment beside it is done
+            time.sleep(0.01)
+        return interrupt("Go on?")
+
+    sent = []
+    tools = [*guard_tools([tool(sender(sent))], guard=guard, aliases={"send": "pay"}, spends=SPENDS), ask]
+    builder = StateGraph(MessagesState).add_node("tools", ToolNode(tools)).add_edge(START, "tools")
+    graph = builder.compile(checkpointer=InMemorySaver())
+    run = getattr(instrument_graph(graph, guard) if recorded else graph, how)
+    calls = [
+        {"name": "send", "args": {"amount": 5, "to": "bob"}, "id": "0"},
+        {"name": "ask", "args": {}, "id": "1"},
+    ]
+    finish(run({"messages": [AIMessage("", tool_calls=calls)]}, THREAD))
+    finish(run(Command(resume="yes"), THREAD))
+    assert [message.content for message in graph.get_state(THREAD).values["messages"][1:]] == [
+        "sent 5",
+        "yes",
+    ]
+    assert (sent, spent(guard)) == ([5], 5)

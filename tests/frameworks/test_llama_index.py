@@ -91,7 +91,7 @@ def test_the_context_fixed_arguments_and_callback_are_kept(guard):
         return f"{isinstance(ctx, Context)} {bank}"
 
     tool = FunctionTool.from_defaults(pay, partial_params={"bank": "first"}, callback=str.upper)
-    tools = llama_index.guard_tools([tool], guard=guard)
+    tools = llama_index.guard_tools([tool], guard=guard, spends={"pay": None})
     assert TestAgent().converse(tools, ("pay", {"amount": 5})) == ["TRUE FIRST"]
     assert intents(guard)[0]["arguments"] == {"amount": 5, "bank": "first"}
 

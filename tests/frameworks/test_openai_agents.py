@@ -94,7 +94,7 @@ def test_the_guard_sees_parsed_values_and_not_the_context(guard):
     def pay(context: RunContextWrapper, amount: int, urgent: bool) -> str:
         return context.context
 
-    tools = openai_agents.guard_tools([pay], guard=guard)
+    tools = openai_agents.guard_tools([pay], guard=guard, spends={"pay": None})
     assert TestRunner().converse(tools, ("pay", {"amount": 5, "urgent": True})) == ["the user's own"]
     finish(invoke(tools[0], {"amount": "5", "urgent": "yes"}))
     assert [intent["arguments"] for intent in intents(guard)] == [{"amount": 5, "urgent": True}] * 2

@@ -16,7 +16,7 @@ def converse(*calls, **tools):
     def respond(messages, info):
         told.extend(str(part.content) for part in messages[-1].parts if hasattr(part, "tool_call_id"))
         call = next(turns, None)
-        return ModelResponse([ToolCallPart(*call) if call else TextPart("done")])
+        return ModelResponse([ToolCallPart(*call, f"call{len(told)}") if call else TextPart("done")])
 
     asyncio.run(Agent(FunctionModel(respond), **tools).run("go", deps="the user's own"))
     return told

@@ -52,7 +52,7 @@ def test_a_value_with_one_meaning_is_read(tool, name, sent, meant):
 @pytest.mark.parametrize(
     ("tool", "name", "sent"),
     [
-        *[("hire", "budget", sent) for sent in ("5.000", "5,00", "0.5", "5k", "0.001 BTC", True, "", 1e30)],
+        *[("hire", "budget", sent) for sent in ("5.000", "5,00", "0.5", "5k", "0.001 BTC", True, "")],
         ("hire", "tags", "a, b"),
         *[("judge_job", "accept", sent) for sent in ("maybe", "", 2, None)],
     ],

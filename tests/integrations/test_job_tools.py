@@ -5,8 +5,10 @@ import json
 
 import pytest
 
-from automorph_sdk import hire
+from automorph_sdk import AutomorphClient, hire
 from automorph_sdk.guard import Budget, Policy
+from automorph_sdk.integrations.call_keys import called_as
+from automorph_sdk.integrations.keyed_toolset import KeyedToolset
 from automorph_sdk.integrations.toolset import Toolset
 from tests.integrations.helpers import (
     FEE,
@@ -149,7 +151,8 @@ async def test_attempts_go_to_another_seller_after_a_rejection(toolset, buyer, s
 
 async def test_a_lowest_rating_passes_over_a_cheaper_seller(toolset, buyer, seller, sandbox):
     waive_approvals(buyer)
-    job = (await toolset.call("hire", direct_hire(seller))).data
+    async with AutomorphClient.from_profile() as earlier:  # A client keeps a seller's rating for a while.
+        job = (await Toolset(earlier).call("hire", direct_hire(seller))).data
     await toolset.call("judge_job", verdict(job) | {"rating": 9})
     async with selling(sandbox, "unrated", 3000, lambda task: "junk"):
         job = (await toolset.call("hire", AUCTION | {"min_rating": 8})).data
@@ -185,3 +188,22 @@ async def test_only_visible_files_of_the_named_folders_are_sent(toolset, buyer, 
         reply = await Toolset(buyer, folders=named).call("hire", AUCTION | {"files": [name]})
         assert code(reply) == "file_not_allowed", name
     assert states(buyer) == []
+
+
+async def test_a_framework_that_replays_a_hire_after_its_end_does_not_hire_again(buyer, seller):
+    waive_approvals(buyer)
+    toolset = KeyedToolset(buyer)
+    with called_as("call_0", "a thread"):
+        job = (await toolset.call("hire", direct_hire(seller))).data
+        await toolset.call("judge_job", verdict(job))
+        assert (await toolset.call("hire", direct_hire(seller))).data["job_id"] == job["job_id"]
+    assert states(buyer) == ["released"]
+
+
+async def test_a_pruned_job_still_shows_its_state(toolset, buyer, seller):
+    waive_approvals(buyer)
+    job = (await toolset.call("hire", direct_hire(seller) | {"input": "private"})).data
+    await toolset.call("judge_job", verdict(job))
+    await run("prune", "--older-than", "0s")
+    shown = (await toolset.call("follow_job", {"job_id": job["job_id"]})).data
+    assert shown["state"] == "released" and "result" not in shown

@@ -120,7 +120,7 @@ async def test_a_question_shows_the_whole_task_and_keeps_text_as_text(toolset, s
 
 
 async def test_a_paid_job_outlasts_the_usual_wait_only_for_a_host_that_takes_progress(
-    toolset, buyer, sandbox, go_on, monkeypatch
+    toolset, buyer, sandbox, tokens, token, go_on, monkeypatch
 ):
     async def slowly(task):
         task.progress("half way")
@@ -132,13 +132,15 @@ async def test_a_paid_job_outlasts_the_usual_wait_only_for_a_host_that_takes_pro
 
     monkeypatch.setattr(server, "DEFAULT_WAIT", 0.1)
     monkeypatch.setattr(progress, "_HEARTBEAT_SECONDS", 0.1)
-    waive_approvals(buyer)
     go_on.clear()
     heard = []
-    async with selling(sandbox, "slow", PRICE, slowly) as seller, Client(Gateway(toolset).mcp) as client:
-        async with toolset.working():
-            assert "result" not in (await client.call_tool("hire", direct_hire(seller))).structured_content
-            await until(lambda: states(buyer) == ["working"])
+    async with (
+        selling(sandbox, "slow", PRICE, slowly) as seller,
+        serve_http(Gateway(toolset), tokens) as url,
+        http_client(url, token) as client,
+    ):
+        assert "result" not in (await client.call_tool("hire", direct_hire(seller))).structured_content
+        await until(lambda: states(buyer) == ["working"])
         call = asyncio.create_task(client.call_tool("hire", direct_hire(seller), progress_callback=hear))
         await until(lambda: heard.count("The seller says: 'half way'") > 3)
         go_on.set()

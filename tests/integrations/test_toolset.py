@@ -75,12 +75,14 @@ async def test_every_tool_that_moves_money_waits_for_a_person(toolset, buyer, se
     values = REQUEST | {"request_id": request, "bid_id": bid, "status": "accepted", "chain": "bitcoin"}
     values |= {"payment_models": ["buyer_pay"], "amount_base": 5, "price_per_million_tokens": 5}
     values |= dict.fromkeys(("address", "claim_to_address", "refund_to_address"), address)
+    funded = (await approved(toolset, "hire", direct_hire(seller))).data["request_id"]
     for tool in toolset.tools:
+        values["request_id"] = funded if tool.name == "claim_payment" else request
         if tool.name in TOOLS and TOOLS[tool.name].moves_money:
             reply = await toolset.call(
                 tool.name, {n: values.get(n, "x") for n in tool.parameters["required"]}
             )
-            assert (reply.data.get("status"), reply.is_error) == ("approval_pending", False), tool.name
+            assert (reply.data.get("status"), reply.is_error) == ("approval_pending", False), reply
             assert reply.data["command"] == f"automorph approvals approve {reply.data['approval_id']}"
     asked = {approval.action: approval for approval in toolset.guard.approvals.pending()}
     assert asked["update_bid_status"].details["about"] == {

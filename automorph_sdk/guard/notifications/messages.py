@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any, NamedTuple
 
-from automorph_sdk.common.commands import command_line, command_prefix
+from automorph_sdk.common.commands import command_line, command_prefix, home_prefix
 from automorph_sdk.guard.call import Spend
 
 #: The journal's kinds of entry that are sent, and what a notification calls them.
@@ -78,7 +78,8 @@ def for_people(notification: Notification, store: str) -> tuple[str, str]:
         if data.get("status", "pending") != "pending":
             lines.append(f"It is {data['status']} by now.")
         elif approval := data.get("id"):
-            lines.append(f"To approve: {command_line('approvals', 'approve', approval, store=store)}")
+            command = command_line("approvals", "approve", approval, store=store)
+            lines.append(f"To approve: {home_prefix()}{command}")
     elif kind == "halt":
         title = f"The run {plain(data['run'])} is halted" if data.get("run") else "Everything is halted"
         lines += [f"Why: {plain(data['reason'])}"] if data.get("reason") else []

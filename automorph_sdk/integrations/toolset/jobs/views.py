@@ -102,7 +102,7 @@ def listed(record: PurchaseRecord, replies: Replies) -> JsonObject:
 async def shown(job: Purchase, replies: Replies) -> Reply:
     """The summary, with the result or the bids that the model has to decide on."""
     record, facts = job.record, summary(job.record, replies)
-    if record.digest:
+    if record.digest and not record.archived:
         is_signed = result_facts(record.exchange, record.digest).signed
         facts |= {"result": untrusted(job.result), "result_signed": is_signed}
         facts["next"] += "" if is_signed or record.finished else _UNSIGNED
