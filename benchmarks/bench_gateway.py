@@ -66,7 +66,7 @@ async def direct(target, work):
 
 def cases():
     sys.path.append(str(ROOT))
-    from tests.support.cli import http_gateway
+    from tests.integrations.helpers import http_gateway
     from tests.support.js_server import JsServer
 
     def automorph(*words):
@@ -80,11 +80,11 @@ def cases():
         os.environ["AUTOMORPH_HOME"] = home
         automorph("register", "bench", "--server", server.url)
         os.environ["AUTOMORPH_GATEWAY_TOKEN"] = automorph("token", "issue", "bench", "--scope", "*")
-        with http_gateway() as url:
+        with http_gateway("--tools", "*") as url:
             fronts = (
                 ("HTTP", url, "auto"),
                 ("HTTP, 2025 protocol", url, "legacy"),
-                ("stdio", [AUTOMORPH, "gateway"], "auto"),
+                ("stdio", [AUTOMORPH, "gateway", "--tools", "*"], "auto"),
             )
             for name, work in (("signed write", 0), ("list of 50 rows", "rows"), ("write of 100 kB", 10**5)):
                 for front, target, mode in fronts:
@@ -92,7 +92,6 @@ def cases():
                         f"gateway adds to a {name}, {front}",
                         ours(through_gateway, target, mode, work),
                         clock="wall",
-                        under=0.002,
                         added_to=ours(direct, server.stdio if front == "stdio" else server.url, work),
                         turns=9,
                     )

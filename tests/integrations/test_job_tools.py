@@ -204,6 +204,6 @@ async def test_a_pruned_job_still_shows_its_state(toolset, buyer, seller):
     waive_approvals(buyer)
     job = (await toolset.call("hire", direct_hire(seller) | {"input": "private"})).data
     await toolset.call("judge_job", verdict(job))
-    await run("prune", "--older-than", "0s")
+    await run("prune", "--days", "0")
     shown = (await toolset.call("follow_job", {"job_id": job["job_id"]})).data
     assert shown["state"] == "released" and "result" not in shown

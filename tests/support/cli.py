@@ -4,7 +4,6 @@ import asyncio
 import json
 import os
 import pty
-import re
 import select
 import signal
 import subprocess
@@ -72,18 +71,3 @@ def at_terminal(words, *answers):
 
 async def typed(words, *answers):
     return await asyncio.to_thread(at_terminal, words, *answers)
-
-
-def host_entry(*options, **environment):
-    printed = automorph("gateway", "--print-config", *options, **environment).stdout
-    return json.loads(printed)["mcpServers"]["automorph"]
-
-
-@contextmanager
-def http_gateway():
-    with subprocess.Popen([AUTOMORPH, "gateway", "--http", "--port", "0"], stderr=-1, text=True) as process:
-        try:
-            yield re.search(r"http://\S+", process.stderr.readline())[0]
-        finally:
-            process.terminate()
-        assert (process.wait(), process.stderr.read()) == (0, "")
