@@ -9,6 +9,7 @@ from contextlib import suppress
 import pytest
 from hypothesis import given, strategies as st
 
+from automorph_sdk.common.commands import home_prefix
 from automorph_sdk.errors import GuardError, InvalidArgumentsError
 from automorph_sdk.guard import Guard, Notifier, Policy
 from automorph_sdk.guard.notifications.messages import plain
@@ -53,7 +54,7 @@ async def test_people_hear_of_approvals_blocks_low_budgets_alerts_and_halts(rece
     ]
     request = messages["pay awaits approval"]
     assert [line for line in request.splitlines() if line.startswith("To approve")] == [
-        f"To approve: {command}"
+        f"To approve: {home_prefix()}{command}"
     ]
     assert "500 sats" in request
     assert "log in" in request

@@ -1,5 +1,4 @@
 import asyncio
-import json
 import re
 import subprocess
 from contextlib import asynccontextmanager, contextmanager
@@ -12,7 +11,7 @@ from mcp_types import ElicitResult
 from automorph_sdk.client import register_new_agent
 from automorph_sdk.guard import Policy
 from automorph_sdk.jobs import JobStore, Seller
-from tests.support.cli import AUTOMORPH, automorph, running
+from tests.support.cli import AUTOMORPH, running
 
 PRICE, FEE = 4000, 1000
 REQUEST = {"description": "a task", "type": "auction", "max_budget": {"amount": 5000, "chain": "bitcoin"}}
@@ -84,11 +83,6 @@ async def http_client(url, token, mode="auto", person=None, **headers):
         ) as client,
     ):
         yield client
-
-
-def host_entry(*options, **environment):
-    printed = automorph("gateway", "--print-config", *options, **environment).stdout
-    return json.loads(printed)["mcpServers"]["automorph"]
 
 
 @contextmanager

@@ -17,14 +17,13 @@ from tests.integrations.helpers import (
     Person,
     balance,
     direct_hire,
-    host_entry,
     http_client,
     http_gateway,
     states,
     verdict,
     waive_approvals,
 )
-from tests.support.cli import AUTOMORPH, automorph, automorph_json, run, running
+from tests.support.cli import AUTOMORPH, automorph, automorph_json, host_entry, run, running
 from tests.support.programs import missing, require
 from tests.support.waiting import until
 

@@ -71,3 +71,8 @@ def at_terminal(words, *answers):
 
 async def typed(words, *answers):
     return await asyncio.to_thread(at_terminal, words, *answers)
+
+
+def host_entry(*options, **environment):
+    printed = automorph("gateway", "--print-config", *options, **environment).stdout
+    return json.loads(printed)["mcpServers"]["automorph"]
