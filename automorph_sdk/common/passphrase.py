@@ -2,12 +2,16 @@
 
 import os
 import sys
+from base64 import b64decode
 from pathlib import Path
 
 from automorph_sdk.errors import InvalidArgumentsError
 
 _HINT = "Type it at a terminal, set AUTOMORPH_PASSPHRASE, or name a file in AUTOMORPH_PASSPHRASE_FILE."
 _AGE_HEADERS = (b"age-encryption.org/", b"-----BEGIN AGE ENCRYPTED FILE-----")
+# pyrage judges the machine's speed by one millisecond of work. Held up just then, it encrypts weakly, or
+# refuses a good file as too much work, so both are tried again.
+_LEAST_WORK_FACTOR, _TRIES = 17, 20
 
 
 def get_passphrase(what: str, *, new: bool = False) -> str:
@@ -68,18 +72,29 @@ def encrypt(data: bytes, passphrase: str) -> bytes:
     """Return an armoured age file, which is ASCII. By design it takes about a second, as does `decrypt`."""
     import pyrage
 
-    return bytes(pyrage.passphrase.encrypt(data, passphrase, armored=True))
+    for _ in range(3):
+        sealed = bytes(pyrage.passphrase.encrypt(data, passphrase, armored=True))
+        if int(b64decode(b"".join(sealed.splitlines()[1:3])).split()[4]) >= _LEAST_WORK_FACTOR:
+            break
+    return sealed
 
 
 def decrypt(data: bytes, passphrase: str, what: str) -> bytes:
     """Open an age file, binary or armoured. `what` names it in the error."""
     import pyrage
 
-    try:
-        return bytes(pyrage.passphrase.decrypt(data, passphrase))
-    except pyrage.DecryptError as error:
-        raise InvalidArgumentsError(
-            f"cannot open {what}: the passphrase is wrong, or the data is damaged ({error})",
-            code="wrong_passphrase",
-            hint=f"Nothing was changed. {_HINT}",
-        ) from None
+    for _ in range(_TRIES):
+        try:
+            return bytes(pyrage.passphrase.decrypt(data, passphrase))
+        except pyrage.DecryptError as error:
+            if "Excessive work" not in str(error):
+                raise InvalidArgumentsError(
+                    f"cannot open {what}: the passphrase is wrong, or the data is damaged ({error})",
+                    code="wrong_passphrase",
+                    hint=f"Nothing was changed. {_HINT}",
+                ) from None
+    raise InvalidArgumentsError(
+        f"cannot open {what}: it was encrypted with more work than this machine can do in time",
+        code="too_much_work",
+        hint="Nothing was changed. Try again when the machine is less busy, or on a faster one.",
+    )
