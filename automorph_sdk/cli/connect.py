@@ -7,7 +7,7 @@ from typing import Any, Unpack
 
 from automorph_sdk.cli.output import note
 from automorph_sdk.client.async_client import AutomorphClient
-from automorph_sdk.client.profile import Profile
+from automorph_sdk.client.profile import Profile, sandbox_money
 from automorph_sdk.common.client_options import Options
 from automorph_sdk.common.network import SANDBOX
 
@@ -28,8 +28,8 @@ async def open_client(
 
 
 async def note_play_money(client: AutomorphClient) -> None:
-    if await client.is_sandbox():
-        note("Using a local sandbox (play money).")
+    if money := await sandbox_money(client.server):
+        note(f"Using a local sandbox ({money}).")
 
 
 async def mark_play_money(client: AutomorphClient, facts: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,12 +1,15 @@
 """Checks a profile's set-up, piece by piece, without writing to the marketplace."""
 
+import asyncio
 import os
 from collections.abc import Awaitable
 from typing import NamedTuple
 
 from automorph_sdk.client.async_client import AutomorphClient
-from automorph_sdk.client.profile import Profile
-from automorph_sdk.errors import AutomorphError, StoreError
+from automorph_sdk.client.profile import Profile, sandbox_money
+from automorph_sdk.errors import AutomorphError, InvalidArgumentsError, StoreError
+from automorph_sdk.money.wallets.bitcoin.settings import WALLET_FILE
+from automorph_sdk.money.wallets.default import profile_wallet, serves_network
 from automorph_sdk.tools import TOOLS
 
 
@@ -36,11 +39,13 @@ async def diagnose(profile: Profile, server: str | None) -> list[Finding]:
         profile.choose_server(server), identity, token=profile.token, timeout=10, retries=0
     )
     try:
-        if await check("server", _server(client)):
+        if is_up := await check("server", _server(client)):
             await check("clock", _clock(client))
             await check("tools", _tools(client))
             if identity:
                 await check("signing", _signing(client))
+        if await asyncio.to_thread(os.path.lexists, profile.directory / WALLET_FILE):
+            await check("wallet", _wallet(profile, client if is_up else None))
     finally:
         await client.close()
     return findings
@@ -76,7 +81,7 @@ async def _guard(profile: Profile) -> str:
 async def _server(client: AutomorphClient) -> str:
     key = await client.fetch_server_public_key()
     where = await client.http_url() or "a child process"
-    play = "; a sandbox, with play money" if await client.is_sandbox() else ""
+    play = f"; a sandbox, with {money}" if (money := await sandbox_money(client.server)) else ""
     return f"{where}, with {'the pinned key' if client.identity else 'the key'} {key}{play}"
 
 
@@ -102,3 +107,19 @@ async def _tools(client: AutomorphClient) -> str:
 async def _signing(client: AutomorphClient) -> str:
     await client.call_tool("get_bids_by_agent")
     return "a signed call was accepted, and its answer verified"
+
+
+async def _wallet(profile: Profile, client: AutomorphClient | None) -> str:
+    wallet = await asyncio.to_thread(profile_wallet, profile.directory)
+    assert wallet
+    if client and await sandbox_money(client.server) != "play money":
+        theirs = (await client.call_tool("get_about")).data.get("bitcoinNetwork")
+        if theirs and not serves_network(wallet.network, theirs):
+            raise InvalidArgumentsError(
+                f"the wallet is on {wallet.network}, and the marketplace on {theirs!r:.40}",
+                code="wrong_network",
+                hint="Use a profile whose wallet is on the marketplace's network.",
+            )
+    held = await asyncio.to_thread(wallet.balance)
+    await asyncio.to_thread(wallet.unlock)
+    return f"{held.confirmed:,} sats on {wallet.network}, by {wallet.chain.name}; its seed opens"

@@ -232,6 +232,19 @@ async def is_sandbox(server: object) -> bool:
     return await local_sandbox(server) is not None
 
 
+async def sandbox_money(server: object) -> str | None:
+    """Name the money of a sandbox on this machine, or return None for any other server. This starts none."""
+    import asyncio
+
+    from automorph_sdk.common.sandbox_launcher import running_sandbox, sandbox_directory
+    from automorph_sdk.money import local_sandbox
+
+    url = await asyncio.to_thread(running_sandbox, sandbox_directory()) if server == SANDBOX else server
+    if (sandbox := await local_sandbox(url)) and sandbox.on_node:
+        return "a test chain's coins"
+    return "play money" if sandbox or server == SANDBOX else None
+
+
 def agent_in(fields: Fields, path: Path, key: str | Signer | None) -> SavedAgent:
     """Return the agent that the file at `path` describes, given its private key or its signer."""
     if key is None:

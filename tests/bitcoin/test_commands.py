@@ -92,6 +92,10 @@ def test_a_sweep_takes_every_address_type_and_can_be_bumped(node):
         node.mine()
         assert node.received(cold) == [second["amount"]] == [100_000 - second["miner_fee"]]
         rows = automorph_json("accounts")
+        report = automorph("doctor").stdout
+        assert "0 sats on regtest" in report and "a test chain's coins" in report
+        node.esplora.tamper = lambda *_: (503, "")
+        assert "FAILED  wallet" in automorph("doctor", code=6).stdout
     assert sum(row["amount"] for row in rows) == node.held(*addresses) == 0
     assert [row["txid"] for row in rows if row["kind"] == "sweep"] == [second["txid"]]
 

@@ -9,7 +9,7 @@ from automorph_sdk.cli.identity.whoami import print_agent
 from automorph_sdk.cli.options import Amount, json_option, profile_option, server_option
 from automorph_sdk.cli.output import note
 from automorph_sdk.client.async_client import AutomorphClient
-from automorph_sdk.client.profile import Profile
+from automorph_sdk.client.profile import Profile, sandbox_money
 from automorph_sdk.client.registration import register_new_agent
 from automorph_sdk.money import ManualWallet, Wallet, default_wallet
 
@@ -68,7 +68,8 @@ def command(
             **details,
         )
         await client.close()
-        where = "a local sandbox (play money)" if await client.is_sandbox() else "the marketplace"
+        money = await sandbox_money(client.server)
+        where = f"a local sandbox ({money})" if money else "the marketplace"
         note(f"Registered on {where}. Earnings and refunds depend on the key: run `automorph keys backup`.")
         await print_agent(profile, as_json)
 
