@@ -143,9 +143,9 @@ async def resuming():
                 for number in range(count):
                     job = await submit(client, f"task {number}.", budget=2000, window=3600)
                     await interrupt_posting(job)
-                began = time.perf_counter()
+                began = time.process_time()
                 await Worker(client).run_once()
-                each = f"{(time.perf_counter() - began) / count * 1000:.1f} ms"
+                each = f"{(time.process_time() - began) / count * 1000:.1f} ms cpu"
                 assert not JobStore(client.guard.store).list(state="draft")
                 yield f"resuming each of {count:,} interrupted posts", each, "the same for both"
 

@@ -1,6 +1,7 @@
 """Finds the sandbox of this home, or starts one. The sandbox is reached only as a process and a socket."""
 
 import json
+import re
 import subprocess
 import sys
 import threading
@@ -23,6 +24,7 @@ from automorph_sdk.errors import (
     StoreError,
     ToolError,
 )
+from automorph_sdk.version import __version__
 
 ANNOUNCEMENT = "server.json"
 ANNOUNCEMENT_VERSION = 1
@@ -39,15 +41,20 @@ def sandbox_directory() -> Path:
 
 
 def sandbox_url(*options: str) -> str:
-    """Return the MCP address of this home's sandbox. If none runs, start one with the command's `options`."""
+    """Return the MCP address of this home's sandbox. If none runs, start one with the command's `options`.
+
+    One that an earlier release left running lacks today's features, so it is restarted. Its state is kept.
+    """
     directory = sandbox_directory()
-    if url := running_sandbox(directory):
+    if (url := running_sandbox(directory)) and not _is_outdated(directory):
         return url
     from filelock import FileLock
 
     try:
         make_private_folder(directory)
         with FileLock(directory / "launch.lock", timeout=2 * _START_SECONDS, mode=0o600):
+            if _is_outdated(directory):
+                stop_sandbox()
             return running_sandbox(directory) or _start(directory, options)
     except OSError as error:
         raise _failed(directory, str(error)) from error
@@ -81,6 +88,18 @@ def running_sandbox(directory: Path) -> str | None:
         code="newer_format",
         hint="Upgrade the SDK, or stop that sandbox and delete the file.",
     )
+
+
+def _is_outdated(directory: Path) -> bool:
+    def numbers(release: str) -> list[int]:
+        return [int(number) for number in re.findall(r"\d+", release)[:3]]
+
+    try:
+        return numbers(json.loads((directory / ANNOUNCEMENT).read_bytes()).get("release", "")) < numbers(
+            __version__
+        )
+    except (OSError, ValueError, TypeError, AttributeError):  # Then none is running.
+        return False
 
 
 def _start(directory: Path, options: tuple[str, ...]) -> str:

@@ -29,6 +29,7 @@ from automorph_sdk.sandbox.service import Service
 from automorph_sdk.sandbox.settings import Settings
 from automorph_sdk.sandbox.web.site import Site
 from automorph_sdk.serving.loopback import bind, serving
+from automorph_sdk.version import __version__
 
 #: Given an MCP address of its own, a companion is entered before the sandbox is announced and left
 #: before it stops. What it does at that address does not keep the sandbox from being idle.
@@ -68,7 +69,8 @@ async def serve(
                 break
             service.close_due_auctions()
             with suppress(TimeoutError):
-                await asyncio.wait_for(stop.wait(), _TICK_SECONDS)
+                async with asyncio.timeout(_TICK_SECONDS):
+                    await stop.wait()
 
 
 @contextmanager
@@ -124,7 +126,7 @@ async def _listening(site: Site, listener: socket.socket) -> AsyncIterator[str]:
 @contextmanager
 def _announced(directory: Path, url: str, service: Service) -> Iterator[None]:
     (directory / "port").write_text(url.rpartition(":")[2].partition("/")[0])
-    facts = {"url": url, "pid": os.getpid(), "on_node": bool(service.market.node)}
+    facts = {"url": url, "pid": os.getpid(), "release": __version__, "on_node": bool(service.market.node)}
     with replacing(directory / ANNOUNCEMENT) as file:
         file.write(json.dumps({"version": ANNOUNCEMENT_VERSION, **facts}).encode())
     try:

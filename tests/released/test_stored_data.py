@@ -11,6 +11,7 @@ import pytest
 
 from automorph_sdk import HaltedError
 from automorph_sdk.client import AutomorphClient
+from automorph_sdk.common.sandbox_launcher import stop_sandbox
 from automorph_sdk.guard import ApprovalPendingError
 from automorph_sdk.guard.delegation import KEY_FILE, Tokens
 from automorph_sdk.jobs import Job, JobStore, Seller, hire
@@ -36,6 +37,19 @@ def run_with(tree, *arguments):
     run = subprocess.run([sys.executable, "-P", *arguments], env=environment, capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
     return run.stdout
+
+
+def test_the_demo_runs_beside_a_sandbox_that_the_release_left_running(released, home):
+    demo = ("hire", "Summarise this", "--budget", "50000", "--yes", "--json", "--server", "sandbox")
+    try:
+        first = json.loads(run_with(released, "-m", "automorph_sdk", "--profile", "demo", *demo))
+        assert "release" not in json.loads((home / "sandbox/server.json").read_text())
+        second = json.loads(
+            cli(*demo, "--file", Path(__file__).parents[2] / "examples/report.txt", profile="demo")
+        )
+        assert (first["state"], second["state"], second["buyer"]) == ("released", "released", first["buyer"])
+    finally:
+        stop_sandbox()
 
 
 @pytest.mark.parametrize("database", ["sqlite", "postgres"])

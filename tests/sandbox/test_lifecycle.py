@@ -15,6 +15,7 @@ from automorph_sdk.common.sandbox_launcher import running_sandbox, sandbox_url, 
 from automorph_sdk.errors import ConnectionFailedError, StoreError, ToolError
 from automorph_sdk.sandbox import Sandbox, SandboxControls, Settings
 from automorph_sdk.sandbox.server import serve
+from automorph_sdk.version import __version__
 from tests.sandbox.wire import Agent
 from tests.support.waiting import wait_until
 
@@ -45,6 +46,7 @@ def test_many_launchers_share_one_sandbox_which_survives_a_kill(folder):
         "version": 1,
         "url": url,
         "pid": pid,
+        "release": __version__,
         "on_node": False,
     }
     request = buyer.ask()
