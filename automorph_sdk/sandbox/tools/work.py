@@ -68,7 +68,9 @@ def _for_buyer(market: Market, request: Request, results: str) -> str:
     """Return a result as it is stored. The switches that rewrite one leave alone what they cannot read."""
     if market.switches.prose_results:
         with suppress(ValueError, RecursionError):
-            if isinstance(text := json.loads(b64decode(results, validate=True)), str):
+            sent = b64decode(results, validate=True)
+            # Blanks after the string are a signature, which a seller that writes prose would not have made.
+            if sent.endswith(b'"') and isinstance(text := json.loads(sent), str):
                 results = b64encode(text.encode()).decode()
     if market.switches.raw_results:
         with suppress(ValueError):
