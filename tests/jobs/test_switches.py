@@ -81,23 +81,37 @@ async def test_registration_an_auction_a_direct_hire_and_a_refund(world, sales, 
     # A seller does no work for money that the buyer can take back at once.
     nobody_works = chain == "ethereum" and "ethereum_early_refund" in switches
     terms = {"budget": PRICE, "chain": chain, "window": 0, "grace": 0, "timeout": 5 if nobody_works else 60}
+    bidless = {"prepaid_direct_hires", "bidless_direct_hires"} & set(switches)
+    # With no bid and no listing, a seller may never learn of a direct hire, or of its chain.
+    hidden = bidless and "open_search_only" in switches
 
-    jobs = await asyncio.gather(
+    async def hire_directly():
+        own = {"provider": seller.agent_id} | (
+            {"timeout": 15} if bidless and (hidden or nobody_works) else {}
+        )
+        try:
+            return await hire(buyer, "direct", check=lambda result: result == "DIRECT", **terms | own)
+        except JobError as error:
+            if not (hidden and error.code == "not_funded"):
+                raise
+
+    auction, direct, rejected = await asyncio.gather(
         hire(buyer, "by auction", check=lambda result: result == "BY AUCTION", **terms),
-        hire(buyer, "direct", check=lambda result: result == "DIRECT", provider=seller.agent_id, **terms),
+        hire_directly(),
         hire(buyer, "to refund", check=lambda _: False, **terms),
     )
 
-    paid = [] if nobody_works else jobs[:2]
+    jobs = [job for job in (auction, direct, rejected) if job]
+    paid = [] if nobody_works else jobs[:-1]
     assert [job.state for job in paid] == ["released"] * len(paid), [job.record.reason for job in paid]
-    assert list(jobs[2].rejected_results.values()) == ([] if nobody_works else ["TO REFUND"])
+    assert list(rejected.rejected_results.values()) == ([] if nobody_works else ["TO REFUND"])
     await until(lambda: states(sales).count("earned") == len(paid))
     sandbox.advance(144, seconds=86_400)
     for job in jobs[len(paid) :]:
         assert (await job.run()).state == "refunded", steps(job)
-    owed = PRICE * len(paid) + 3 * FEE
-    if {"prepaid_direct_hires", "bidless_direct_hires"} & set(switches):
-        owed -= FEE + PRICE * ("prepaid_direct_hires" in switches)
+    owed = PRICE * len(paid) + FEE * (2 if bidless else 3)
+    if direct and "prepaid_direct_hires" in switches:
+        owed -= PRICE
     assert before - sandbox.balance(buyer.agent_id, chain) == owed + sandbox.balance("miners", chain) - (
         BITCOIN_MINER_FEE * len(paid) * (chain == "bitcoin")
     )
@@ -118,6 +132,14 @@ async def test_a_result_from_another_client_reaches_the_check(bidder, funded, se
     await call(bidder, "update_result_status", result_id=result["id"], status="complete")
     await job.run(check=lambda result: judged.append(result) or True)
     assert (job.state, judged) == ("released", [read])
+
+
+@pytest.mark.automorph_sandbox("open_search_only", "prose_results")
+async def test_a_seller_that_is_known_to_sign_is_hired_directly_with_no_listing(world, buyer):
+    seller = await world.seller()
+    for provider in (None, seller.client.agent_id):
+        job = await hire(buyer, "a task", budget=PRICE, provider=provider, window=0, timeout=30, check=accept)
+        assert (job.state, job.result, job.result_signed) == ("released", "A TASK", True)
 
 
 @pytest.mark.automorph_sandbox("late_transactions=1000000")
