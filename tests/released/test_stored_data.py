@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -60,6 +61,9 @@ async def test_everything_opens_and_every_job_finishes_with_nothing_paid_twice(
         monkeypatch.setenv("AUTOMORPH_STORE", postgres_server().new_store_url())
     made = json.loads(run_with(released, Path(__file__).with_name("make_home.py")))
     assert Path(made["package"]).is_relative_to(released)
+    with ThreadPoolExecutor() as pool:  # each finds the old tables
+        first, *others = pool.map(lambda _: json.loads(cli("jobs", "--json")), range(3))
+    assert first and others == [first, first]
     with Sandbox(home / "sandbox") as sandbox:
         assert sandbox.balance(made["buyer"]) == made["balance"]
         async with (

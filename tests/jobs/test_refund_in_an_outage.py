@@ -8,14 +8,8 @@ from automorph_sdk import StoreError
 from automorph_sdk.guard import Guard
 from automorph_sdk.jobs import Job, hire, retries
 from automorph_sdk.ptlc import payout_address
-from tests.jobs.support import PRICE, World
+from tests.jobs.support import PRICE
 from tests.support.stores import postgres_server
-
-
-@pytest.fixture
-async def world(automorph_sandbox):
-    async with World(automorph_sandbox) as world:
-        yield world
 
 
 @pytest.fixture
