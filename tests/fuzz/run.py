@@ -18,6 +18,7 @@ import atheris
 
 with atheris.instrument_imports(include=["automorph_sdk", "embit", "tomllib"]):
     from automorph_sdk import AutomorphError
+    from automorph_sdk.client import connection
     from automorph_sdk.money.chains import esplora  # noqa: F401 (otherwise loaded later, unseen)
     from tests.fuzz.registry import TARGETS
 
@@ -71,6 +72,7 @@ def fuzz(name, seconds):
 
     logging.disable()
     asyncio.sleep = lambda *_, sleep=asyncio.sleep: sleep(0)  # back-off would take all the time
+    connection._MOST_PAUSE_SECONDS = 0.01  # and so would Retry-After
     options = [f"-max_total_time={seconds}", "-timeout=20", "-verbosity=0", "-print_final_stats=1"]
     options += ["-max_len=8192", f"-artifact_prefix={FINDINGS}/{name}-"]
     atheris.Setup([name, str(corpus), *options], run_one, custom_mutator=mutate)

@@ -17,6 +17,7 @@ from automorph_sdk.jobs.records import JobRecord
 from automorph_sdk.money.bills import Bill
 from automorph_sdk.money.chains.connect import connect_chain
 from automorph_sdk.money.wallets.bitcoin.settings import read_settings
+from automorph_sdk.signing.blobs import read_blob
 from tests.fuzz.targets import ESCROW, ME, SAVED, WALLET, scratch_file, target
 
 TASK = {"task": "a", "budget": "9000", "tags": ["x"], "key": "k", "file": "a.pdf", "skill": "writing"}
@@ -38,30 +39,31 @@ def batches(data):
 
 
 JOB = {"version": 2, "id": "ab", "agent": "me", "buyer": "me", "task": "a", "chain": "bitcoin", "budget": 5}
-JOB |= {"created": 1.5, "updated": 2, "steps": [[1.5, "posted", "a"]], "novelty": 1}
-
-
-@target(
-    JOB | {"role": "buyer", "state": "refund_due", "escrow": {"terms": ESCROW}, "spare_txids": ["a"]},
-    JOB | {"role": "seller", "state": "earned", "version": 1, "limits": {}},
-)
-def job_records(data):
-    record = JobRecord.from_json(data.decode(errors="replace"))
-    json.dumps([record.summary(), record.decisions])
-    assert JobRecord.from_json(record.to_json()).id == record.id
-
-
+JOB |= {"created": 1.5, "updated": 2, "steps": [[1.5, "posted", "a"]]}
 PAYMENT = {"key": "k", "chain": "bitcoin", "address": WALLET, "amount": 5, "purpose": "escrow", "payer": "p"}
 
 
-@target(
-    {"payments": [PAYMENT], "txids": [], "in_doubt": "Wallet"},
-    {"version": 2, "payments": [PAYMENT | {"new": 1}], "txids": ["a"], "dropped": ["a"], "miner_fee": 3},
-)
+def further_fields(data):
+    """Only the SDK writes its store, so what can be strange there is what a newer release has added."""
+    return {f"new_{name}": value for name, value in read_blob(data).items()}
+
+
+@target({"a": [1, {"b": None}], "é": "\ud800"})
+def job_records(data):
+    further = further_fields(data)
+    for kind in ({"role": "buyer", "state": "refund_due"}, {"role": "seller", "state": "earned"}):
+        record = JobRecord.from_json(json.dumps(JOB | kind | further))
+        json.dumps([record.summary(), record.decisions])
+        assert json.loads(record.to_json()).items() >= further.items(), "a field was lost"
+
+
+@target({"a": [1, {"b": None}], "é": "\ud800"})
 def bills(data):
-    bill = Bill.from_json(data.decode(errors="replace"))
-    again = Bill.from_json(bill.to_json())
-    assert (again.due, again.cost) == (bill.due, bill.cost)
+    further = further_fields(data)
+    bill = Bill.from_json(json.dumps({"version": 2, "payments": [PAYMENT | further], "txids": []} | further))
+    saved = json.loads(bill.to_json())
+    assert saved.items() >= further.items() <= saved["payments"][0].items(), "a field was lost"
+    assert bill.cost == PAYMENT["amount"]
 
 
 def backup_of_an_escrow():
