@@ -2,7 +2,7 @@
 
 from contextlib import closing
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from automorph_sdk.client.profile import AGENT_FIELDS, Profile, SavedAgent, agent_in
 from automorph_sdk.client.saved import identity_file
@@ -43,7 +43,7 @@ def read_backup(path: Path) -> Backup:
     fields = identity_file.read_fields(path, *AGENT_FIELDS)
     escrows, sealed = fields.pop("escrows", {}), fields.pop("keyAsSaved", None)
     wallet = fields.pop("wallet", None)
-    if not (_is_nested_objects(escrows, 3) and isinstance(wallet, str | None)):
+    if not (_are_escrows(escrows) and isinstance(wallet, str | None)):
         raise identity_file.damaged(path, "its escrows or its wallet are not as a backup writes them")
     agent = agent_in(fields, path, identity_file.private_key_in(fields, path))
     if sealed:
@@ -66,6 +66,14 @@ async def restore_backup(profile: Profile, backup: Backup) -> None:
                 "`automorph refund --backup FILE` needs none."
             )
             raise
+
+
+def _are_escrows(escrows: Any) -> bool:
+    return _is_nested_objects(escrows, 3) and all(
+        isinstance(record.get("requestId", ""), str)
+        for records in escrows.values()
+        for record in records.values()
+    )
 
 
 def _is_nested_objects(value: object, depth: int) -> bool:
