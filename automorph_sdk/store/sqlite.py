@@ -49,7 +49,11 @@ class SQLite:
                 self.path.touch(mode=0o600, exist_ok=False)
             self._inode = self.path.stat().st_ino
         connection = sqlite3.connect(
-            self.name, LOCK_TIMEOUT, isolation_level=None, check_same_thread=False, factory=_Connection
+            self.name,
+            timeout=LOCK_TIMEOUT,
+            isolation_level=None,
+            check_same_thread=False,
+            factory=_Connection,
         )
         try:
             self.prepare(connection)
