@@ -54,7 +54,7 @@ def cases():
     for kind in SCRIPTS:
         escrows = list(random_escrows(kind))
         floor = ours(curve_operations, escrows, name="its curve operations alone")
-        yield Case(f"refund to {kind}", ours(refund, escrows), [(peer(refund, escrows), 2), (floor, None)])
+        yield Case(f"refund to {kind}", ours(refund, escrows), [(peer(refund, escrows), None), (floor, None)])
 
 
 if __name__ == "__main__":

@@ -271,15 +271,20 @@ class Cashier:
             await square_reservations(self._guard, self._name, _BUMP, ran=True)
 
 
-async def raise_fee(guard: Guard | None, wallet: WalletAdapter, payment: Payment, cost: int) -> None:
+async def raise_fee(
+    guard: Guard | None, wallet: WalletAdapter, payment: Payment, cost: int, *, by_person: bool = False
+) -> None:
     """Bump a payment if the guard allows what that costs. If not, it may yet confirm as it is."""
     if guard is None:
         await wallet.bump(payment, cost)
         return
     arguments = {"purpose": payment.purpose, "miner_fee": cost, "chain": payment.chain}
+    brake = None if by_person else await guard.store.call(brake_reason, guard, wallet.network)
     try:
         with acting(wait=False):
-            ticket = await guard.admit_async(_BUMP, arguments, spend=(cost, payment.chain))
+            ticket = await guard.admit_async(
+                _BUMP, arguments, spend=(cost, payment.chain), require_approval=brake
+            )
     except GuardError as refusal:
         log.warning("the miner's fee of %s was not raised: %s", payment, refusal)
         return

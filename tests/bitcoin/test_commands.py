@@ -1,18 +1,31 @@
 """`automorph wallet` and `automorph accounts`, on a real node."""
 
+import asyncio
 import csv
 import io
+import re
+import ssl
+from urllib.parse import urlsplit
 
 import pytest
+import trustme
+from mcp import Client, StdioServerParameters
 
 from automorph_sdk.client import register_new_agent_sync
 from automorph_sdk.client.profile import Profile
 from automorph_sdk.ptlc.address import script_to_address
 from automorph_sdk.ptlc.payout import key_scripts
 from automorph_sdk.sandbox import Sandbox
-from tests.bitcoin.support import drop_broadcasts, funded_wallet, pretend_mainnet
+from tests.bitcoin.market import PRICE
+from tests.bitcoin.support import (
+    assert_accounts_match_the_chain,
+    drop_broadcasts,
+    funded_wallet,
+    pretend_mainnet,
+)
 from tests.support.bitcoin import new_address
-from tests.support.cli import at_terminal, automorph, automorph_json
+from tests.support.cli import at_terminal, automorph, automorph_json, host_entry, run, typed
+from tests.support.streams import copy
 
 
 def setup(node, verb="create", network="regtest"):
@@ -123,3 +136,39 @@ def test_mainnet_offers_a_budget_and_shows_a_code(node, home):
 def test_bad_input_is_named_and_leaves_nothing(home, dead_url, words, code, cause):
     assert cause in automorph(*(word.replace("DEAD", dead_url) for word in words), code=code).stderr
     assert not list(home.glob("profiles/*/wallet.json"))
+
+
+async def test_a_server_behind_tls_needs_a_certificate_that_is_trusted(node, node_url, tmp_path):
+    authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    authority.cert_pem.write_to_path(trusted := str(tmp_path / "authority.pem"))
+    plain = urlsplit(node_url)
+
+    async def relay(reader, writer):
+        far_reader, far_writer = await asyncio.open_connection("127.0.0.1", plain.port)
+        await asyncio.gather(copy(reader, far_writer), copy(far_reader, writer))
+
+    async with await asyncio.start_server(relay, "127.0.0.1", 0, ssl=context) as server:
+        scheme = {"tcp": "ssl", "http": "https"}[plain.scheme]
+        url = f"{scheme}://127.0.0.1:{server.sockets[0].getsockname()[1]}{plain.path}"
+        create = ("wallet", "create", "--network", "regtest", "--node", url, "--no-passphrase")
+        assert "certificate verify failed" in (await run(*create, code=6)).stderr
+        await run(*create, SSL_CERT_FILE=trusted)
+
+
+async def test_a_terminal_and_the_gateway_pay_from_the_profiles_wallet(node, market):
+    _, wallet = await market.agent("default", 500_000)
+    seller = await market.seller()
+    terms = {"task": "a task", "budget": PRICE, "provider": seller.agent_id}
+    hire = ("hire", "a task", "--budget", str(PRICE), "--provider", seller.agent_id)
+    with node.mining(0.2):
+        assert (await typed(hire, ("about 616 for miners", "y"), ("Release 20,000", "y")))[0] == 0
+        async with Client(StdioServerParameters(**await asyncio.to_thread(host_entry))) as model:
+            asked = (await model.call_tool("hire", terms)).structured_content
+            assert re.search(r"fees +1,?616", (await run("approvals", "show", asked["approval_id"])).stdout)
+            await run("approvals", "approve", asked["approval_id"])
+            job = (await model.call_tool("hire", terms)).structured_content
+    assert job["result"] == {"untrusted": "A TASK"}
+    await market.mine()
+    await asyncio.to_thread(assert_accounts_match_the_chain, node, wallet)
+    assert wallet.balance().confirmed == 500_000 - 2 * (PRICE + 1000 + 616)

@@ -183,6 +183,17 @@ async def test_on_mainnet_nothing_is_paid_unasked_until_there_is_a_budget(node, 
         await Cashier("job", guard.store, guard).pay(bill, wallet)
     assert node.mempool() == bill.txids
 
+    await asyncio.to_thread(node.mine, 3, only=[])
+    await asyncio.to_thread(wallet.pending_payments)
+    with Guard(store=tmp_path / "b.db") as guard:
+        cashier = Cashier("job", guard.store, guard)
+        await cashier.follow(await cashier.load(), wallet)
+        (asked,) = guard.approvals.pending()
+        assert (asked.action, node.mempool()) == ("raise_fee", bill.txids)
+        guard.approvals.approve(asked.id)
+        await cashier.follow(await cashier.load(), wallet)
+    assert len(node.mempool()) == 1 and node.mempool() != bill.txids
+
 
 def as_regtest(address):
     return script_to_address(parse_address(address).script, "regtest")

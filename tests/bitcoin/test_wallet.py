@@ -118,6 +118,7 @@ def test_a_damaged_file_is_named_without_its_seed(node):
         {"max_fee_rate": "high"},
         {"descriptors": ["tr(", "x"]},
         {"network": "mainnet"},
+        {"network": "\ud800"},
     ]
     for text in [path.read_text()[:-5], "[]", *(json.dumps(saved | change) for change in changes)]:
         path.write_text(text)

@@ -116,6 +116,6 @@ async def test_with_no_wallet_the_gateway_leaves_paying_to_a_person(world, buyer
         stopped = await approved(model, "hire", **direct_hire(seller))
     assert (stopped["error"]["code"], world.gain(buyer)) == ("no_wallet", 0)
 
-    words = re.search(r"`automorph (.*?)`", stopped["error"]["hint"])[1].split()
+    words = re.search(r"`automorph (jobs resume .*?)`", stopped["error"]["hint"])[1].split()
     code, _ = await typed(words, (PAY, "y"), (TXID, pay_the_link), (TXID, pay_the_link), (RELEASE, "y"))
     assert (code, world.gain(buyer), world.gain(seller)) == (0, -PRICE - FEE, PAYOUT)

@@ -170,7 +170,8 @@ def bump(as_json: bool, profile: Profile) -> None:
     with profile.open_guard() as guard:
         for payment in wallet.pending_payments():
             if (progress := wallet.progress(payment)) and progress.bump_cost:
-                asyncio.run(raise_fee(guard, WalletAdapter.of(wallet), payment, progress.bump_cost))
+                payer = WalletAdapter.of(wallet)
+                asyncio.run(raise_fee(guard, payer, payment, progress.bump_cost, by_person=has_terminal()))
     rows = [
         {"txid": txid, "to": one.address, "amount": one.amount, "miner_fee": wallet.fee_of(txid)}
         | {"problem": wallet.refusal(txid)}

@@ -31,7 +31,7 @@ class Settings(Struct, frozen=True):
 def check_settings(fields: dict[str, Any]) -> Settings:
     try:
         return msgspec.convert(fields, Settings)
-    except msgspec.ValidationError as error:
+    except (msgspec.ValidationError, UnicodeError) as error:
         raise InvalidArgumentsError(f"the wallet's settings are wrong: {error}") from None
 
 
