@@ -1,11 +1,15 @@
 import ast
 
+import pytest
+
+from tests.released.conftest import released  # noqa: F401
 from tests.test_docs import BLOCK, FILE_NAME, ROOT, script_of
 
 
-async def test_the_examples_run(tmp_path, monkeypatch, capsys):
+@pytest.mark.parametrize("is_released", [False, True])
+async def test_the_examples_run(is_released, request, tmp_path, monkeypatch, capsys):
     """In this process, since importing every framework again would take longer than all the other tests."""
-    page = ROOT / "docs/frameworks.md"
+    page = (request.getfixturevalue("released") if is_released else ROOT) / "docs/frameworks.md"
     monkeypatch.chdir(tmp_path)
     for _, text in BLOCK.findall(page.read_text("utf-8")):
         if named := FILE_NAME.match(text):

@@ -11,6 +11,7 @@ import aiohttp
 import pytest
 from mcp import Client, StdioServerParameters
 
+from automorph_sdk.common import observer
 from tests.integrations.helpers import (
     FEE,
     PRICE,
@@ -29,6 +30,18 @@ from tests.support.waiting import until
 
 HERE = Path(__file__).parent
 HELLO = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "t", "version": "1"}}
+TELEMETRY = """
+import os
+from opentelemetry import metrics, trace
+from opentelemetry.sdk.metrics import MeterProvider, export as metric_export
+from opentelemetry.sdk.trace import TracerProvider, export
+
+out = open(os.environ["REPORT"], "a")
+trace.set_tracer_provider(tracer := TracerProvider())
+tracer.add_span_processor(export.SimpleSpanProcessor(export.ConsoleSpanExporter(out=out)))
+reader = metric_export.PeriodicExportingMetricReader(metric_export.ConsoleMetricExporter(out=out), 300)
+metrics.set_meter_provider(MeterProvider([reader]))
+"""
 
 
 async def python_buys(client):
@@ -168,3 +181,14 @@ async def test_as_a_service_it_logs_json_is_healthy_and_stops_keeping_its_jobs(b
         assert process.wait() == 0
     assert "stopped" in logged[-1] and any("posted" in line for line in logged)
     assert states(buyer) == ["bidding"]
+
+
+async def test_it_reports_traces_and_metrics_to_opentelemetry(buyer, seller, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(TELEMETRY)
+    waive_approvals(buyer)
+    entry = host_entry()
+    entry["env"] |= {"PYTHONPATH": str(tmp_path), "REPORT": str(report := tmp_path / "report")}
+    async with Client(StdioServerParameters(**entry)) as client:
+        job = (await client.call_tool("hire", direct_hire(seller))).structured_content
+        for expected in ("automorph.escrow", "fund_request", f"{observer.trace_id(job['job_id']):032x}"):
+            await until(lambda: expected in report.read_text())  # noqa: B023

@@ -23,6 +23,7 @@ from tests.integrations.helpers import (
     waive_approvals,
 )
 from tests.support.cli import run
+from tests.support.stores import store_url  # noqa: F401
 from tests.support.waiting import until
 
 AUCTION = {"task": "say hello", "budget": 5000}
@@ -56,7 +57,15 @@ async def test_a_verdict_on_a_persons_job_needs_that_person_whatever_is_waived(
     assert reply.data["state"] == ("released" if accept else "refund_due")
 
 
-async def test_each_approval_sets_the_job_going_with_no_further_call(toolset, buyer, seller):
+@pytest.fixture
+async def stored_buyer(buyer, store_url, monkeypatch):  # noqa: F811
+    monkeypatch.setenv("AUTOMORPH_STORE", str(store_url))
+    async with AutomorphClient.from_profile() as client:
+        yield client
+
+
+async def test_each_approval_sets_the_job_going_with_no_further_call(stored_buyer, seller):
+    toolset = Toolset(buyer := stored_buyer)
     async with toolset.working():
         asked = await toolset.call("hire", direct_hire(seller))
         assert buyer.guard.approvals.get(asked.approval_id).is_awaited
@@ -207,3 +216,23 @@ async def test_a_pruned_job_still_shows_its_state(toolset, buyer, seller):
     await run("prune", "--days", "0")
     shown = (await toolset.call("follow_job", {"job_id": job["job_id"]})).data
     assert shown["state"] == "released" and "result" not in shown
+
+
+@pytest.mark.parametrize(
+    ("policy", "terms", "expected"),
+    [
+        ('[[budget]]\nunit = "bitcoin"\ntotal = 9000', {"chain": "ethereum"}, "over_budget"),
+        ('[[budget]]\nunit = "bitcoin"\ntotal = 0', {}, "over_budget"),
+        ('[[rule]]\nkind = "recipients"\nagents = ["someone-else"]\nthen = "block"', {}, "policy_block"),
+        ("", {"task": "Use ghp_" + "aB3dE6gH9" * 4}, "credential"),
+    ],
+)
+async def test_a_policy_that_is_saved_meanwhile_stops_a_model_whatever_is_waived(
+    toolset, buyer, seller, sandbox, policy, terms, expected
+):
+    before = await balance(sandbox, buyer)
+    assert not (await toolset.call("get_about")).is_error
+    waiver = '[[waiver]]\nactions = ["hire"]\namount = 9000'
+    (buyer.profile.directory / "policy.toml").write_text(f'allow = ["*"]\n{waiver}\n{policy}')
+    assert code(await toolset.call("hire", AUCTION | terms)) == expected
+    assert (states(buyer), await balance(sandbox, buyer)) == (["cancelled"], before)
