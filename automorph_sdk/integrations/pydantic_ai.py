@@ -48,7 +48,8 @@ def _with_call_ids(tool: Tool[Any], function: Function) -> Tool[Any]:
     """Return a copy of `tool` that runs `function`."""
     schema, changed = tool.function_schema, copy(tool)
     parts = {field.name: getattr(schema, field.name) for field in fields(schema) if field.init}
-    changed.function, changed.function_schema = function, _KeyedSchema(**parts | {"function": function})
+    changed.function = parts["function"] = function
+    changed.function_schema = _KeyedSchema(**parts)
     return changed
 
 

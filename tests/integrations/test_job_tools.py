@@ -10,6 +10,8 @@ from automorph_sdk.guard import Budget, Policy
 from automorph_sdk.integrations.call_keys import called_as
 from automorph_sdk.integrations.keyed_toolset import KeyedToolset
 from automorph_sdk.integrations.toolset import Toolset
+from automorph_sdk.integrations.toolset.jobs import following
+from automorph_sdk.money import SandboxWallet
 from tests.integrations.helpers import (
     FEE,
     PRICE,
@@ -236,3 +238,34 @@ async def test_a_policy_that_is_saved_meanwhile_stops_a_model_whatever_is_waived
     (buyer.profile.directory / "policy.toml").write_text(f'allow = ["*"]\n{waiver}\n{policy}')
     assert code(await toolset.call("hire", AUCTION | terms)) == expected
     assert (states(buyer), await balance(sandbox, buyer)) == (["cancelled"], before)
+
+
+async def test_a_hire_that_is_cancelled_while_it_pays_is_paid_in_full_and_goes_on(buyer, seller, sandbox):
+    class Slow(SandboxWallet):
+        async def pay(self, payment):
+            paying.set()
+            await cancelled.wait()
+            return await super().pay(payment)
+
+    waive_approvals(buyer)
+    paying, cancelled, before = asyncio.Event(), asyncio.Event(), await balance(sandbox, buyer)
+    toolset = Toolset(buyer, wallet=Slow(sandbox.url))
+    async with toolset.working():
+        call = asyncio.create_task(toolset.call("hire", direct_hire(seller)))
+        await paying.wait()
+        call.cancel()
+        await asyncio.wait([call])
+        cancelled.set()
+        await until(lambda: states(buyer) == ["delivered"])
+    assert before - await balance(sandbox, buyer) == PRICE + FEE
+
+
+async def test_with_the_marketplace_down_the_worker_starts_and_a_hire_says_why(buyer, dead_url, monkeypatch):
+    monkeypatch.setattr(following, "_OUTAGE_SECONDS", 0)
+    async with AutomorphClient(dead_url, buyer.identity, guard=buyer.guard) as client:
+        toolset = Toolset(client)
+        async with toolset.working():
+            assert not (await toolset.call("get_budget")).is_error
+            reply = await approved(toolset, "hire", AUCTION)
+    print(reply)
+    assert code(reply) == "connection_failed"
