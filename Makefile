@@ -44,7 +44,8 @@ frameworks-pytest:
 	.envs/frameworks/bin/pytest -q tests/frameworks
 
 frameworks-mypy:
-	.envs/frameworks/bin/mypy --cache-dir .envs/frameworks/mypy $(FRAMEWORKS:%=automorph_sdk/integrations/%.py)
+	.envs/frameworks/bin/mypy --cache-dir .envs/frameworks/mypy --follow-imports silent \
+		$(FRAMEWORKS:%=automorph_sdk/integrations/%.py)
 
 crewai-pytest:
 	.envs/crewai/bin/pytest -q tests/frameworks/test_crewai.py

@@ -262,10 +262,9 @@ async def test_a_hire_that_is_cancelled_while_it_pays_is_paid_in_full_and_goes_o
 
 async def test_with_the_marketplace_down_the_worker_starts_and_a_hire_says_why(buyer, dead_url, monkeypatch):
     monkeypatch.setattr(following, "_OUTAGE_SECONDS", 0)
-    async with AutomorphClient(dead_url, buyer.identity, guard=buyer.guard) as client:
-        toolset = Toolset(client)
-        async with toolset.working():
-            assert not (await toolset.call("get_budget")).is_error
-            reply = await approved(toolset, "hire", AUCTION)
-    print(reply)
-    assert code(reply) == "connection_failed"
+    toolset = Toolset(client := AutomorphClient(dead_url, buyer.identity, guard=buyer.guard))
+    async with toolset.working():
+        assert not (await toolset.call("get_budget")).is_error
+        reply = await toolset.call("hire", AUCTION)
+    await client.close()
+    assert (code(reply), buyer.guard.approvals.recent()) == ("connection_failed", [])
