@@ -237,3 +237,7 @@ async def test_the_sample_sellers_pay_a_sandboxs_fee():
 @given(st.text())
 def test_the_digest_quotes_whatever_text_it_gets(text):
     assert text_work.digest(text).split("\n")[0].removeprefix("Key sentence: ") in text
+
+
+def test_a_separate_accent_stays_in_its_word():
+    assert text_work.keywords("Re\u0301sume\u0301") == "Keywords: résumé"

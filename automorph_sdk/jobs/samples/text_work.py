@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections import Counter
 
 _WORD = re.compile(r"\w+(?:['’-]\w+)*")
@@ -19,8 +20,12 @@ def _sentences(text: str) -> list[str]:
     return [sentence.strip() for sentence in _SENTENCE_END.split(text) if sentence.strip()]
 
 
+def _words(text: str) -> list[str]:
+    return _WORD.findall(unicodedata.normalize("NFC", text))  # a separate accent would end its word
+
+
 def _terms(text: str) -> list[str]:
-    return [word for word in _WORD.findall(text.casefold()) if word not in _COMMON]
+    return [word for word in _words(text.casefold()) if word not in _COMMON]
 
 
 def _count(number: int, noun: str) -> str:
@@ -34,10 +39,9 @@ def keywords(text: str) -> str:
 
 
 def statistics(text: str) -> str:
-    words = _WORD.findall(text)
     counts = (
         _count(len(_sentences(text)), "sentence"),
-        _count(len(words), "word"),
+        _count(len(_words(text)), "word"),
         _count(len(text), "character"),
     )
     return f"Length: {', '.join(counts)}"
