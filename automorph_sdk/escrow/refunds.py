@@ -82,12 +82,14 @@ async def coins_to_refund(
 ) -> list[ptlc.EscrowInfo]:
     if only:
         return [await client.escrows.escrow(client, request_id, only)]
-    seen: Sequence[SeenCoin] = ()
-    address = (await client.escrows.escrow(client, request_id)).escrowAddress
+    saved = await client.escrows.coins(client, request_id)
     try:
-        seen = await chain.coins(address) if chain else ()
+        seen = await chain.coins(saved[0].escrowAddress) if chain else ()
     except AutomorphError as error:
         log.warning("the saved coins are refunded, though some may be spent: %s", error)
+        return saved
+    if not seen:
+        return saved
     if coins := await unspent_coins(client, request_id, seen, fee_rate):
         return coins
     raise EscrowError(

@@ -16,6 +16,7 @@ import pytest
 
 from automorph_sdk import submit
 from automorph_sdk.jobs import JobStore
+from automorph_sdk.money.wallets.bitcoin.planning import MAX_UNCONFIRMED
 from automorph_sdk.ptlc import payout_address
 from automorph_sdk.sandbox import Sandbox
 from tests.bitcoin.market import PRICE, Market
@@ -120,12 +121,12 @@ async def test_the_accounts_equal_the_chain_after_chaos(node):
             async def wave(count):
                 """Submit more jobs, and return once as many are in the mempool as one chain has room for."""
                 await market.mine()
-                wanted = len(paid()) + min(count, 12)
+                wanted = min(2 * count, MAX_UNCONFIRMED)
                 for _ in range(count):
                     tasks.append(f"{'bad' if len(tasks) % 4 == 1 else 'good'} {len(tasks)}")
                     terms = {"provider": seller.agent_id, "check": "good", "grace": 0}
                     await submit(buyer, tasks[-1], budget=PRICE, **terms)
-                await asyncio.to_thread(chaos.until, lambda: len(paid()) >= wanted, mining=False)
+                await asyncio.to_thread(chaos.until, lambda: len(node.mempool()) >= wanted, mining=False)
 
             def settle():
                 bad = sum("bad" in task for task in tasks)
@@ -139,9 +140,6 @@ async def test_the_accounts_equal_the_chain_after_chaos(node):
                 chaos.until(lambda: chaos.states() == {"released": JOBS - bad, "refunded": bad})
 
             await wave(JOBS // 2)
-            await asyncio.to_thread(
-                chaos.until, lambda: len(node.mempool()) == 2 * min(JOBS // 2, 12), mining=False
-            )
             chaos.kill()
             await asyncio.to_thread(chaos.spike, 25)
             await asyncio.to_thread(chaos.until, lambda: len(paid()) == JOBS // 2)
