@@ -21,8 +21,8 @@ from automorph_sdk import (
 from automorph_sdk.cli.work.batch_file import read_batch
 from automorph_sdk.guard import Budget
 from automorph_sdk.jobs import SellerRecords
-from automorph_sdk.jobs.buyer import terms
-from tests.jobs.support import FEE, PRICE, accept
+from automorph_sdk.jobs.buyer import refusals, terms
+from tests.jobs.support import FEE, PAYOUT, PRICE, accept
 from tests.jobs.test_true_state import alerts
 from tests.jobs.test_worker import mumble
 from tests.support.waiting import until
@@ -96,14 +96,18 @@ async def test_one_bad_task_stops_the_batch_before_any_is_paid_for(world, buyer,
     assert world.gain(buyer) == 0
 
 
-async def test_a_full_daily_budget_makes_a_batch_wait_and_say_until_when(world, guarded, caplog):
-    await world.seller()
+async def test_a_full_daily_budget_makes_a_batch_wait_and_say_until_when(world, guarded, caplog, monkeypatch):
+    monkeypatch.setattr(refusals, "_TRY_AGAIN_SECONDS", 1000)
+    seller = await world.seller()
     client = guarded(budget=[Budget(unit="bitcoin", per_day=PRICE + FEE)])
-    running = asyncio.create_task(run(client, ["a", "b"], check=accept, concurrency=1))
-    await until(lambda: "waits for room in the budget, until 20" in caplog.text, 30)
-    assert not running.done() and world.gain(client) == -PRICE - FEE
-    running.cancel()
-    await asyncio.wait([running])
+    for _ in ("at first", "resumed"):
+        caplog.clear()
+        running = asyncio.create_task(run(client, ["a", "b"], check=accept))
+        await until(lambda: "waits for room in the budget, until 20" in caplog.text, 60)
+        await until(lambda: world.gain(seller.client) == PAYOUT)
+        assert not running.done() and world.gain(client) == -PRICE - FEE
+        running.cancel()
+        await asyncio.wait([running])
 
 
 async def test_attempts_go_to_other_sellers_and_return_the_last_job(world, buyer):

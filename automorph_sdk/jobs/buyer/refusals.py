@@ -21,6 +21,7 @@ from automorph_sdk.money import NotPaidError
 _FINAL_CODES = ("bid_withdrawn", "link_expired", "fee_too_high", "locktime_passed", "locktime_near")
 #: Other jobs free what they hold at any moment, and a halt can be lifted at any moment.
 _LOOK_AGAIN_SECONDS, _TRY_AGAIN_SECONDS = 2.0, 30.0
+_FOR_OTHERS = "for other jobs to free room in the budget"
 
 
 def _can_wait(error: AutomorphError) -> bool:
@@ -73,7 +74,7 @@ async def hold_back(job: Purchase, error: AutomorphError) -> NextLook:
             f"for room in the budget, until {time.strftime('%Y-%m-%d %H:%M:%S %Z', time.localtime(room_at))}"
         )
     else:
-        detail = "for other jobs to free room in the budget"
+        detail = _FOR_OTHERS
     is_news = job.record.held_back_until is None or job.record.steps[-1].detail != detail
     await job.save("waiting" if is_news else "", detail, held_back_until=room_at or time.time())
     return time.time() + _LOOK_AGAIN_SECONDS
@@ -92,6 +93,8 @@ async def still_held_back(job: Purchase) -> NextLook:
         code = (await guard.store.call(guard.check, "pay", spend=spend, job=job.request_id)).code
     # Now and then the step is tried after all, which finds out if the room will never come.
     is_due = time.time() > record.held_back_until + _TRY_AGAIN_SECONDS
+    if code == "over_budget" and not is_due and record.steps[-1].detail == _FOR_OTHERS:
+        is_due = not await guard.store.call(guard.budgets.reservations)  # They have spent it instead.
     if code == "halted" or (code in ("over_budget", "over_rate") and not is_due):
         return time.time() + _LOOK_AGAIN_SECONDS
     await job.save(held_back_until=None)
