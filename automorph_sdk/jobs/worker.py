@@ -10,6 +10,7 @@ from typing import Self
 from automorph_sdk.client.async_client import AutomorphClient
 from automorph_sdk.client.sync_client import SyncAutomorphClient
 from automorph_sdk.errors import AutomorphError, InvalidArgumentsError
+from automorph_sdk.guard.halts import Halt
 from automorph_sdk.jobs import queue as job_queue
 from automorph_sdk.jobs.buyer.driver import Chooser
 from automorph_sdk.jobs.buyer.maturity import clocks
@@ -99,6 +100,7 @@ class Worker:
         loops = (
             self._dispatch(),
             self._follow_chain(),
+            self._follow_halts(),
             self._listen(job_queue.CHANNEL),
             self._listen("approvals"),
         )
@@ -237,6 +239,18 @@ class Worker:
                     await self._wake_matured()
             except AutomorphError as error:
                 log.info("the worker cannot tell which refunds have matured: %s", error)
+            await asyncio.sleep(_LONGEST_SLEEP_SECONDS)
+
+    async def _follow_halts(self) -> None:
+        """Jobs that are held back look seldom when there are many, so the end of a halt wakes them."""
+        guard, before = self.client.guard, set[Halt]()
+        while True:
+            with suppress(AutomorphError):
+                halts = set(await guard.store.call(guard.halts)) if guard else set()
+                if before - halts:
+                    await self._wake("queue = ? AND due IS NOT NULL AND finished = 0", self._queue)
+                    self._stirred.set()
+                before = halts
             await asyncio.sleep(_LONGEST_SLEEP_SECONDS)
 
     async def _count_waiting(self) -> None:

@@ -2,12 +2,14 @@
 
 import asyncio
 import json
+import time
 
 import pytest
 
 from automorph_sdk import InvalidArgumentsError, JobError, Worker, hire, submit
 from automorph_sdk.guard import Budget, Guard, Policy
 from automorph_sdk.jobs import Job, JobStore, SellerRecords
+from automorph_sdk.jobs.buyer import unattended
 from tests.jobs.support import FEE, PAYOUT, PRICE, accept, bid_and_choose, post_result, spent, steps
 from tests.jobs.test_true_state import alerts
 from tests.support.waiting import until
@@ -147,6 +149,17 @@ async def test_a_halt_and_a_full_budget_make_a_submitted_job_wait(world, guarded
         client.guard.resume()
         await until(lambda: states(client) == ["draft", "released"], 40)
         await until(lambda: "for room in the budget, until 20" in waits()[0], 60)
+
+
+async def test_jobs_that_are_held_back_share_their_looks_until_the_halt_ends(client, monkeypatch):
+    monkeypatch.setattr(unattended, "_LOOKS_PER_SECOND", 1e-9)
+    client.guard.halt()
+    await submit(client, "a task", budget=PRICE)
+    jobs = jobs_of(client)
+    async with Worker(client):
+        await until(lambda: (jobs.queue.next_due(client.agent_id, "buyer") or 0) > time.time() + 600)
+        client.guard.resume()
+        await until(lambda: states(client) == ["bidding"])
 
 
 async def test_an_approval_sets_its_job_going_and_a_denial_ends_it(world, guarded):

@@ -1,6 +1,7 @@
 """One purchase in a worker's hands: what the worker may do for it, and when it looks again."""
 
 import logging
+import random
 import time
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
@@ -28,6 +29,8 @@ log = logging.getLogger(__name__)
 #: A job that is stuck, or waits for its locktime, is looked at this seldom. An outage as long is reported.
 _SLOW_SECONDS = 600.0
 _REFUND_SECONDS = {True: 1.0, False: 60.0}
+#: However many jobs wait for a refund, an outage's end or the guard, they look this often in all.
+_LOOKS_PER_SECOND = 8
 
 
 @dataclass
@@ -93,6 +96,9 @@ class Unattended:
         if is_mine and not can_choose and job.record.state in (State.DRAFT, State.BIDDING):
             problem = f"no worker has the function {record.chooser} that chooses its seller"
         await self._report(job, problem)
+        if until is not None and job.record.held_back_until is not None:
+            # Any of them can take the room that comes, so their looks are spread evenly.
+            return max(until, time.time() + random.uniform(0, 2 * self.waiting / _LOOKS_PER_SECOND))
         if until is not None:
             return min(until, time.time() + max(self._poll_seconds(job), 60 if plan.check_errors else 0))
         if record.queue and not is_mine and job.record.state == State.DELIVERED:
@@ -112,7 +118,9 @@ class Unattended:
             told = f"The result of job {name} awaits a verdict{why}: `automorph jobs show {name}`."
             await job.tell_a_person("verdict_due", told, record.digest)
         if record.state == State.REFUNDING or (record.spare_txids and record.refund):
-            return time.time() + max(_REFUND_SECONDS[await job.runtime.is_sandbox()], self.waiting / 8)
+            return time.time() + max(
+                _REFUND_SECONDS[await job.runtime.is_sandbox()], self.waiting / _LOOKS_PER_SECOND
+            )
         if record.state == State.REFUND_DUE or (record.finished and first_look(record)):
             return time.time() + max(_SLOW_SECONDS, self._poll_seconds(job))
         return None
@@ -128,7 +136,8 @@ class Unattended:
             if now > began + _SLOW_SECONDS and not isinstance(error, StoreError):
                 await self._report(job, str(error))
             return now + max(
-                backoff(failures, first=0.2, longest=60), self.waiting / 8 if failures > 4 else 0
+                backoff(failures, first=0.2, longest=60),
+                self.waiting / _LOOKS_PER_SECOND if failures > 4 else 0,
             )
         if not isinstance(error, AutomorphError):
             log.error("job %s failed", record.id, exc_info=error)
