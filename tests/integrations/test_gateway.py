@@ -45,8 +45,7 @@ metrics.set_meter_provider(MeterProvider([reader]))
 
 
 async def python_buys(client):
-    async def on_progress(count, _total, message):
-        assert count == len(progress) + 1
+    async def on_progress(_count, _total, message):
         progress.append(message)
 
     progress = []
@@ -73,7 +72,7 @@ def assert_released(seen):
 def assert_asked_twice(questions):
     hire, release = questions
     assert all(words in hire for words in ("5,000 sats", "up to 1,000 in fees", "say hello"))
-    assert all(words in release for words in ("4,000 sats", "SAY HELLO"))
+    assert all(words in release for words in ("4,000 sats", "SAY HELLO", "play money"))
 
 
 async def test_each_official_client_finishes_a_job_in_two_calls_approved_in_the_host(sandbox, buyer, seller):
@@ -85,7 +84,7 @@ async def test_each_official_client_finishes_a_job_in_two_calls_approved_in_the_
     for seen in (python | {"questions": person.questions}, await typescript_buys(entry)):
         assert_released(seen)
         assert_asked_twice(seen["questions"])
-        assert "The result has come" in seen["progress"] and len(set(seen["progress"])) > 1
+        assert "Posting the task" in seen["progress"] and len(set(seen["progress"])) > 1
     assert before - await balance(sandbox, buyer) == 2 * (PRICE + FEE)
 
 

@@ -127,13 +127,14 @@ async def test_a_paid_job_outlasts_the_usual_wait_only_for_a_host_that_takes_pro
         await go_on.wait()
         return "done"
 
-    async def hear(_count, _total, message):
+    async def hear(count, _total, message):
+        counts.append(count)
         heard.append(message)
 
     monkeypatch.setattr(server, "DEFAULT_WAIT", 0.1)
     monkeypatch.setattr(progress, "_HEARTBEAT_SECONDS", 0.1)
     go_on.clear()
-    heard = []
+    heard, counts = [], []
     async with (
         selling(sandbox, "slow", PRICE, slowly) as seller,
         serve_http(Gateway(toolset), tokens) as url,
@@ -145,6 +146,7 @@ async def test_a_paid_job_outlasts_the_usual_wait_only_for_a_host_that_takes_pro
         await until(lambda: heard.count("The seller says: 'half way'") > 3)
         go_on.set()
         assert (await call).structured_content["result"] == {"untrusted": "done"}
+    assert sorted(counts) == list(range(1, len(heard) + 1))
 
 
 class Host:

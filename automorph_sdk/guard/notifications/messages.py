@@ -19,6 +19,8 @@ _TITLES = {
     "batch_paused": "A batch has paused",
 }
 _LONGEST, _MOST_FACTS = 400, 20
+#: What the gateway says about a call that spends, which its amount and arguments say too.
+_SAID_ELSEWHERE = ("chain", "request")
 _LOOKALIKES = str.maketrans("<>[]*`@#&|\\~", "‹›［］∗'＠＃＆｜＼∼")
 _LINKS_AND_EMPHASIS = re.compile(r"://|(?<=\w)\.(?=[A-Za-z]{2})|\b_+|_+\b")
 
@@ -64,6 +66,8 @@ def describe_request(data: dict[str, Any], store: str, longest: int = _LONGEST) 
         fees = f", and up to {data['fees']:,} in fees" if data.get("fees") else ""
         lines.insert(0, f"Amount: {plain(str(Spend(**data['spend'])))}{fees}")
     about, arguments = (data.get("details") or {}).get("about"), data.get("arguments")
+    if isinstance(about, dict) and data.get("spend"):
+        about = {name: value for name, value in about.items() if name not in _SAID_ELSEWHERE}
     shown = [pair for part in (about, arguments) if isinstance(part, dict) for pair in part.items()]
     lines += [f"Its {plain(name)}: {plain(value, longest)}" for name, value in shown[:_MOST_FACTS]]
     return lines + ([f"And {len(shown) - _MOST_FACTS} more arguments"] if shown[_MOST_FACTS:] else [])

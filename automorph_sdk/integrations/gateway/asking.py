@@ -78,10 +78,12 @@ class Asker:
         approval = await self._guard.store.call(self._guard.approvals.get, str(pending.approval_id))
         lines = [_TITLES.get(approval.action, f"Allow {plain(approval.action)}?")]
         lines += describe_request(approval._asdict(), self._guard.store.location, _LONGEST_VALUE)
-        # An approval names a result only by its digest, since it is journalled.
-        if digest := approval.details.get("about", {}).get("digest"):
+        if job_id := pending.data.get("job_id"):
             with suppress(AutomorphError):
-                job = (await self._toolset.jobs.status(pending.data["job_id"], None)).data
-                if job.get("digest") == digest:
-                    lines.append(f"The seller's result: {plain(job['result']['untrusted'], _LONGEST_VALUE)}")
+                job = await self._toolset.jobs.open(job_id, None)
+                # An approval names a result only by its digest, since it is journalled.
+                if job.record.digest and job.record.digest == approval.details.get("about", {}).get("digest"):
+                    lines.append(f"The seller's result: {plain(job.result, _LONGEST_VALUE)}")
+                if job.record.play_money:
+                    lines.append("This is the sandbox's play money.")
         return "\n".join(lines)
