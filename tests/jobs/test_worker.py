@@ -9,8 +9,8 @@ import pytest
 from automorph_sdk import InvalidArgumentsError, JobError, Worker, hire, submit
 from automorph_sdk.guard import Budget, Guard, Policy
 from automorph_sdk.jobs import Job, JobStore, SellerRecords
-from automorph_sdk.jobs.buyer import unattended
-from tests.jobs.support import FEE, PAYOUT, PRICE, accept, bid_and_choose, post_result, spent, steps
+from automorph_sdk.jobs.buyer import terms, unattended
+from tests.jobs.support import FEE, PAYOUT, PRICE, RICHES, accept, bid_and_choose, post_result, spent, steps
 from tests.jobs.test_true_state import alerts
 from tests.support.waiting import until
 
@@ -160,6 +160,20 @@ async def test_jobs_that_are_held_back_share_their_looks_until_the_halt_ends(cli
         await until(lambda: (jobs.queue.next_due(client.agent_id, "buyer") or 0) > time.time() + 600)
         client.guard.resume()
         await until(lambda: states(client) == ["bidding"])
+
+
+async def test_a_cause_that_many_jobs_share_is_told_once(world, client, bidder, monkeypatch):
+    monkeypatch.setattr(unattended, "_REMINDER_SECONDS", 10**12)
+    monkeypatch.setitem(terms._SANDBOX_LIMITS, "first_bid", 0)
+    for _ in range(3):
+        await submit(client, "too dear", budget=2 * RICHES, provider=bidder.agent_id)
+        await submit(client, "no bids", budget=PRICE, window=0)
+    async with Worker(client):
+        await until(
+            lambda: len(jobs_of(client).list(needs=["stuck"])) == states(client).count("cancelled") == 3
+        )
+    told = json.dumps(alerts(client))
+    assert (len(alerts(client)), "insufficient" in told, "nobody bid" in told) == (2, True, True), told
 
 
 async def test_an_approval_sets_its_job_going_and_a_denial_ends_it(world, guarded):

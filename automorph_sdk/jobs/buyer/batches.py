@@ -83,7 +83,7 @@ class Batch:
                         f"the batch {self.name} is paused: {reason}",
                         code="batch_paused",
                         hint="Look at the rejected results with `automorph jobs show`. Run the batch again "
-                        "to go on; it judges those results once more.",
+                        "to go on; it judges each task's latest result once more.",
                     )
         finally:
             for each in running:

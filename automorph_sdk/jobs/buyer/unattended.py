@@ -1,5 +1,6 @@
 """One purchase in a worker's hands: what the worker may do for it, and when it looks again."""
 
+import asyncio
 import logging
 import random
 import time
@@ -22,12 +23,13 @@ from automorph_sdk.jobs.retries import is_outage
 from automorph_sdk.jobs.states import PurchaseState as State
 from automorph_sdk.jobs.store import JobStore
 from automorph_sdk.jobs.tables import first_look
-from automorph_sdk.money import WalletAdapter
+from automorph_sdk.money import NotPaidError, WalletAdapter
 
 log = logging.getLogger(__name__)
 
 #: A job that is stuck, or waits for its locktime, is looked at this seldom. An outage as long is reported.
 _SLOW_SECONDS = 600.0
+_REMINDER_SECONDS = 3600
 _REFUND_SECONDS = {True: 1.0, False: 60.0}
 #: However many jobs wait for a refund, an outage's end or the guard, they look this often in all.
 _LOOKS_PER_SECOND = 8
@@ -134,7 +136,7 @@ class Unattended:
             began, failures = self._outages.get(record.id, (now, 0))
             self._outages[record.id] = (began, failures + 1)
             if now > began + _SLOW_SECONDS and not isinstance(error, StoreError):
-                await self._report(job, str(error))
+                await self._report(job, str(error), shared_cause="outage")
             return now + max(
                 backoff(failures, first=0.2, longest=60),
                 self.waiting / _LOOKS_PER_SECOND if failures > 4 else 0,
@@ -142,19 +144,31 @@ class Unattended:
         if not isinstance(error, AutomorphError):
             log.error("job %s failed", record.id, exc_info=error)
         if record.finished and first_look(record) is None:
+            if record.state == State.CANCELLED and not isinstance(error, GuardError):  # The guard has told.
+                told = f"Job {record.id[:8]} has ended with nobody paid: {record.reason}."
+                await self._tell_of_many(job, told, "cancelled", "list")
             return None
         if record.state not in (State.UNSURE, State.STRANDED):  # Those have said so themselves.
-            await self._report(job, str(error) if isinstance(error, AutomorphError) else type(error).__name__)
+            problem = str(error) if isinstance(error, AutomorphError) else type(error).__name__
+            await self._report(job, problem, error.code if isinstance(error, NotPaidError) else None)
         # A person's no is not asked for again, unless they say so.
         return None if isinstance(error, GuardError) or record.state == State.UNSURE else now + _SLOW_SECONDS
 
-    async def _report(self, job: Purchase, problem: str | None) -> None:
+    async def _report(self, job: Purchase, problem: str | None, shared_cause: str | None = None) -> None:
         if problem != job.record.problem:
             await job.save("stuck" if problem else "", problem or "", problem=problem and problem[:1000])
-            if problem:
-                await job.tell_a_person(
-                    "job_stuck", f"Job {job.record.id[:8]} is stuck: {problem}.", job.record.state
-                )
+            told = f"Job {job.record.id[:8]} is stuck: {problem}."
+            if shared_cause:
+                await self._tell_of_many(job, told, shared_cause, "--needs-me")
+            elif problem:
+                await job.tell_a_person("job_stuck", told, job.record.state)
+
+    async def _tell_of_many(self, job: Purchase, told: str, cause: str, listing: str) -> None:
+        """An empty wallet meets a thousand jobs at once, and must not page a person a thousand times."""
+        if guard := self.client.guard:
+            message = f"{told} `automorph jobs {listing}` lists any others."
+            key = f"{job.record.agent} {cause} {time.time() // _REMINDER_SECONDS}"
+            await asyncio.to_thread(guard.alert, "job_stuck", message, run=job.record.id, key=key)
 
     async def mark_awaited_approvals(self) -> None:
         """Show an approver that an answer will be acted on."""
