@@ -7,7 +7,7 @@ from typing import Any, Unpack
 
 from automorph_sdk.cli.output import note
 from automorph_sdk.client.async_client import AutomorphClient
-from automorph_sdk.client.profile import Profile, sandbox_money
+from automorph_sdk.client.profile import Profile, has_play_money, sandbox_money
 from automorph_sdk.common.client_options import Options
 from automorph_sdk.common.network import SANDBOX
 
@@ -34,7 +34,7 @@ async def note_play_money(client: AutomorphClient) -> None:
 
 async def mark_play_money(client: AutomorphClient, facts: Mapping[str, Any]) -> dict[str, Any]:
     """Return what a command prints as JSON, with the field `play_money`."""
-    return {**facts, "play_money": await client.is_sandbox()}
+    return {**facts, "play_money": await has_play_money(client.server)}
 
 
 async def ensure_agent(profile: Profile, server: str | None) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Awaitable
 from typing import NamedTuple
 
 from automorph_sdk.client.async_client import AutomorphClient
-from automorph_sdk.client.profile import Profile, sandbox_money
+from automorph_sdk.client.profile import Profile, has_play_money, sandbox_money
 from automorph_sdk.errors import AutomorphError, InvalidArgumentsError, StoreError
 from automorph_sdk.money.wallets.bitcoin.settings import WALLET_FILE
 from automorph_sdk.money.wallets.default import profile_wallet, serves_network
@@ -112,7 +112,7 @@ async def _signing(client: AutomorphClient) -> str:
 async def _wallet(profile: Profile, client: AutomorphClient | None) -> str:
     wallet = await asyncio.to_thread(profile_wallet, profile.directory)
     assert wallet
-    if client and await sandbox_money(client.server) != "play money":
+    if client and not await has_play_money(client.server):
         theirs = (await client.call_tool("get_about")).data.get("bitcoinNetwork")
         if theirs and not serves_network(wallet.network, theirs):
             raise InvalidArgumentsError(

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 #: What a registered agent's file holds, beside its key.
 AGENT_FIELDS = ("agentId", "serverPublicKey", "server")
+_PLAY_MONEY = "play money"
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
 
 
@@ -242,7 +243,11 @@ async def sandbox_money(server: object) -> str | None:
     url = await asyncio.to_thread(running_sandbox, sandbox_directory()) if server == SANDBOX else server
     if (sandbox := await local_sandbox(url)) and sandbox.on_node:
         return "a test chain's coins"
-    return "play money" if sandbox or server == SANDBOX else None
+    return _PLAY_MONEY if sandbox or server == SANDBOX else None
+
+
+async def has_play_money(server: object) -> bool:
+    return await sandbox_money(server) == _PLAY_MONEY
 
 
 def agent_in(fields: Fields, path: Path, key: str | Signer | None) -> SavedAgent:

@@ -107,6 +107,7 @@ def test_a_sweep_takes_every_address_type_and_can_be_bumped(node):
         rows = automorph_json("accounts")
         report = automorph("doctor").stdout
         assert "0 sats on regtest" in report and "a test chain's coins" in report
+        assert automorph_json("whoami")["play_money"] is False
         node.esplora.tamper = lambda *_: (503, "")
         assert "FAILED  wallet" in automorph("doctor", code=6).stdout
     assert sum(row["amount"] for row in rows) == node.held(*addresses) == 0

@@ -6,7 +6,7 @@ import click
 
 from automorph_sdk.cli.options import json_option, profile_option, server_option
 from automorph_sdk.cli.output import print_answer
-from automorph_sdk.client.profile import Profile, is_sandbox
+from automorph_sdk.client.profile import Profile, has_play_money
 
 
 async def print_agent(profile: Profile, as_json: bool) -> None:
@@ -18,7 +18,7 @@ async def print_agent(profile: Profile, as_json: bool) -> None:
         "server": agent.server,
         "serverPublicKey": agent.server_public_key,
         "profile": profile.name,
-        "play_money": await is_sandbox(agent.server),
+        "play_money": await has_play_money(agent.server),
     }
     print_answer(facts, as_json)
 

@@ -70,7 +70,8 @@ async def _print_escrows(client: AutomorphClient, as_json: bool) -> None:
         if funded := records.get("escrow", {}) | records.get("funding", {}):
             rows.append({"request_id": request_id} | {name: funded.get(name) for name in columns})
     if as_json:
-        print_json([await mark_play_money(client, row) for row in rows])
+        mark = await mark_play_money(client, {})
+        print_json([row | mark for row in rows])
     else:
         print_table(("request", *columns), [list(row.values()) for row in rows])
 
