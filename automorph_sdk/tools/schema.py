@@ -25,7 +25,7 @@ class Tool:
         self.name: str = schema["name"]
         self.description: str = schema.get("description", "")
         self.writes: bool = schema.get("writes", True)
-        self.destructive: bool = schema.get("destructive", False)
+        self.destructive: bool = self.writes and not schema.get("onlyAdds", False)
         self.moves_money: bool = schema.get("movesMoney", False)
         self.spend: Mapping[str, str] = schema.get("spend", {})
         self.refunds: bool = schema.get("refunds", False)

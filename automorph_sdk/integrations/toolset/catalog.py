@@ -24,8 +24,6 @@ WAITING_TOOLS = ("hire", "follow_job", "choose_bid")
 _REGISTRATION = ("request_registration_challenge", "register_agent")
 #: In a write, these could only name somebody else.
 _IDENTITY = ("agent", "public_key")
-#: To MCP, a tool that is not destructive only adds. Every other write may replace or remove something.
-_ONLY_ADD = ("add_agent_tags", "request_samples", "create_result", "create_lightning_invoice")
 gives_list = compile_patterns(["search_*", "list_*", "get_*s_by_*", "get_samples", "get_agent_ratings"]).match
 #: The keywords that the OpenAI, Anthropic and Google APIs all take.
 _PORTABLE = ("type", "description", "enum", "minimum", "maximum", "minLength", "maxLength", "required")
@@ -92,7 +90,7 @@ def _for_a_model(tool: Tool) -> ModelTool:
         description,
         _arguments(properties, *required),
         read_only=not tool.writes,
-        destructive=tool.writes and tool.name not in _ONLY_ADD,
+        destructive=tool.destructive,
         title=tool.name.replace("_", " ").capitalize(),
         output=_output(next_offset="integer") if "offset" in properties else _field("object"),
     )
