@@ -2,6 +2,8 @@
 
 from typing import Any, ClassVar
 
+from automorph_sdk.error_codes import ErrorCode as ErrorCode
+
 
 class AutomorphError(Exception):
     """The root of the family.
@@ -10,12 +12,17 @@ class AutomorphError(Exception):
     where one caused the error. `exit_code` is what the command line exits with.
     """
 
-    code = "error"
+    code: ErrorCode = "error"
     hint = "Run `automorph doctor` to check the set-up."
     exit_code: ClassVar[int] = 1
 
     def __init__(
-        self, message: str, *, code: str | None = None, hint: str | None = None, status: int | None = None
+        self,
+        message: str,
+        *,
+        code: ErrorCode | None = None,
+        hint: str | None = None,
+        status: int | None = None,
     ) -> None:
         super().__init__(message)
         self.code = code or self.code
@@ -30,7 +37,7 @@ class AutomorphError(Exception):
 class InvalidArgumentsError(AutomorphError, ValueError):
     """The input is wrong; nothing was sent."""
 
-    code = "invalid_arguments"
+    code: ErrorCode = "invalid_arguments"
     hint = "Correct the input and try again; nothing was sent."
     exit_code = 2
 
@@ -38,7 +45,7 @@ class InvalidArgumentsError(AutomorphError, ValueError):
 class ToolError(AutomorphError):
     """The server refused the call. The message holds its words."""
 
-    code = "refused"
+    code: ErrorCode = "refused"
     hint = "The marketplace refused the call; its reason is in the message."
     exit_code = 3
 
@@ -46,7 +53,7 @@ class ToolError(AutomorphError):
 class FeeRequiredError(ToolError):
     """Registration costs `amount` base units on `chain`, to be paid to `address`."""
 
-    code = "fee_required"
+    code: ErrorCode = "fee_required"
     amount: int
     chain: str
     address: str
@@ -55,7 +62,7 @@ class FeeRequiredError(ToolError):
 class InvalidBlobError(AutomorphError, ValueError):
     """An answer or event cannot be trusted. After a write, the write may have happened."""
 
-    code = "invalid_blob"
+    code: ErrorCode = "invalid_blob"
     hint = "Do not act on this answer. If the call was a write, read its state before sending it again."
     exit_code = 4
     #: The answer as it came, so that an id in it is not lost. Nothing in it is proven.
@@ -65,7 +72,7 @@ class InvalidBlobError(AutomorphError, ValueError):
 class ServerKeyError(AutomorphError):
     """The server's key is not the pinned one."""
 
-    code = "server_key"
+    code: ErrorCode = "server_key"
     hint = "Check the server's address. If its operator confirms a new key, register a new profile."
     exit_code = 5
 
@@ -73,7 +80,7 @@ class ServerKeyError(AutomorphError):
 class ConnectionFailedError(AutomorphError):
     """Safe to try again: a read, or a call that never left."""
 
-    code = "connection_failed"
+    code: ErrorCode = "connection_failed"
     hint = "Nothing changed, so it is safe to try again. Check the server's address and the network."
     exit_code = 6
 
@@ -81,7 +88,7 @@ class ConnectionFailedError(AutomorphError):
 class OutcomeUnknownError(AutomorphError):
     """A write left and no answer came."""
 
-    code = "outcome_unknown"
+    code: ErrorCode = "outcome_unknown"
     hint = "The call may have taken effect. Read its state before sending it again."
     exit_code = 7
 
@@ -89,7 +96,7 @@ class OutcomeUnknownError(AutomorphError):
 class EscrowError(AutomorphError, ValueError):
     """The escrow data, key, address or fee cannot make a valid refund."""
 
-    code = "escrow"
+    code: ErrorCode = "escrow"
     hint = "Check the escrow data, the key and the address, and pay nothing more into this escrow."
     exit_code = 8
 
@@ -101,7 +108,7 @@ class GuardError(AutomorphError):
 class PolicyBlockError(GuardError):
     """A rule or a budget forbids the call."""
 
-    code = "policy_block"
+    code: ErrorCode = "policy_block"
     hint = "Nothing was sent. Change the call, or ask the policy's owner to allow it."
     exit_code = 9
 
@@ -109,7 +116,7 @@ class PolicyBlockError(GuardError):
 class ApprovalDeniedError(GuardError):
     """A person denied the call, or nobody approved it in time."""
 
-    code = "approval_denied"
+    code: ErrorCode = "approval_denied"
     hint = "Nothing was sent. `automorph approvals` shows the queue."
     exit_code = 10
 
@@ -117,7 +124,7 @@ class ApprovalDeniedError(GuardError):
 class HaltedError(GuardError):
     """The halt switch is on."""
 
-    code = "halted"
+    code: ErrorCode = "halted"
     hint = "Nothing was sent. `automorph resume` lifts the halt."
     exit_code = 11
 
@@ -125,7 +132,7 @@ class HaltedError(GuardError):
 class StoreError(AutomorphError):
     """Saved state cannot be read or written."""
 
-    code = "store"
+    code: ErrorCode = "store"
     hint = "Check that the store is reachable and that the disk has room."
     exit_code = 12
 
@@ -133,6 +140,6 @@ class StoreError(AutomorphError):
 class JobError(AutomorphError):
     """A job cannot go on as asked."""
 
-    code = "job"
+    code: ErrorCode = "job"
     hint = "`automorph jobs` shows the job's state and what can be done now."
     exit_code = 13

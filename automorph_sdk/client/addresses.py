@@ -6,7 +6,7 @@ from binascii import crc_hqx
 from collections.abc import Awaitable, Callable
 
 from automorph_sdk.common.names import did_you_mean
-from automorph_sdk.errors import EscrowError, InvalidArgumentsError
+from automorph_sdk.errors import ErrorCode, EscrowError, InvalidArgumentsError
 from automorph_sdk.ptlc.address import network_name, parse_address, script_to_address
 from automorph_sdk.signing.jsontext import JsonObject
 from automorph_sdk.tools.schema import Tool, value_at
@@ -58,7 +58,7 @@ def known_network(shown: object) -> str | None:
         return None
 
 
-def _invalid(cause: str, code: str = "invalid_address") -> InvalidArgumentsError:
+def _invalid(cause: str, code: ErrorCode = "invalid_address") -> InvalidArgumentsError:
     hint = "Nothing was sent. Copy an address of this chain and network again, whole and in its own case."
     return InvalidArgumentsError(cause, code=code, hint=hint)
 

@@ -4,7 +4,7 @@ import random
 from ipaddress import ip_address
 from urllib.parse import urlsplit
 
-from automorph_sdk.errors import InvalidArgumentsError
+from automorph_sdk.errors import ErrorCode, InvalidArgumentsError
 
 SANDBOX = "sandbox"
 
@@ -51,7 +51,7 @@ def endpoint_url(server: str) -> str:
     return parts._replace(path=bare if bare.endswith("/api/mcp") else parts.path, fragment="").geturl()
 
 
-def status_meaning(status: int) -> tuple[str, str | None]:
+def status_meaning(status: int) -> tuple[ErrorCode, str | None]:
     """Return the error code and the hint for an HTTP status of 400 or more."""
     if status in (401, 403):
         return "unauthorized", "Pass a valid bearer token as `token`, or set AUTOMORPH_TOKEN."

@@ -133,7 +133,7 @@ def _decrypt(fields: Mapping[str, Any], name: str, what: str, signer: Signer) ->
     if not fields.get(name):
         raise JobError(
             f"the {what} has no content",
-            code=f"no_{what}",
+            code="no_result" if what == "result" else "no_sample",
             hint=f"It may not be ready yet. Read it again with `get_{what}`.",
         )
     return signer.decrypt(fields[name])

@@ -7,7 +7,7 @@ from numbers import Number
 from typing import Any, Literal, NamedTuple
 
 from automorph_sdk.common.amounts import BASE_UNITS, Quantity, describe_amount, is_chain
-from automorph_sdk.errors import InvalidArgumentsError
+from automorph_sdk.errors import ErrorCode, InvalidArgumentsError
 
 Effect = Literal["allow", "monitor", "review", "block"]
 STRICTNESS: dict[Effect, int] = {"allow": 0, "monitor": 1, "review": 2, "block": 3}
@@ -92,12 +92,12 @@ class Decision(NamedTuple):
     risk: int
     risk_reasons: tuple[str, ...]
     alerts: tuple[str, ...] = ()
-    code: str | None = None
+    code: ErrorCode | None = None
     #: For each reason, the part of the policy that gives it.
     grounds: tuple[str, ...] = ()
 
 
-def blocked(reason: str, code: str) -> Decision:
+def blocked(reason: str, code: ErrorCode) -> Decision:
     return Decision("block", (reason,), 100, (reason,), code=code)
 
 

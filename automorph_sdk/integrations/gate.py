@@ -13,7 +13,7 @@ from typing import Any, NoReturn, Required, TypedDict, TypeVar, Unpack
 from pydantic import BaseModel
 
 from automorph_sdk.common.names import did_you_mean
-from automorph_sdk.errors import AutomorphError, GuardError, InvalidArgumentsError
+from automorph_sdk.errors import AutomorphError, ErrorCode, GuardError, InvalidArgumentsError
 from automorph_sdk.guard import ApprovalPendingError, Guard
 from automorph_sdk.guard.actions import named_arguments
 from automorph_sdk.guard.call import new_id
@@ -42,7 +42,7 @@ class GuardOptions(TypedDict, total=False):
 class RefusedError(GuardError):
     """A tool's body did not run. The message is the reply, for frameworks that show errors to the model."""
 
-    code = "tool_refused"
+    code: ErrorCode = "tool_refused"
     hint = "The tool did not run. The message says why, and what to do."
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from automorph_sdk.errors import InvalidArgumentsError, StoreError
+from automorph_sdk.errors import ErrorCode, InvalidArgumentsError, StoreError
 
 #: What the first entry names as its predecessor.
 GENESIS = b"0" * 64
@@ -29,7 +29,7 @@ class Damaged(StoreError):
         "archives the chain and begins anew."
     )
 
-    def __init__(self, message: str, *, code: str = "damaged", position: int | None = None) -> None:
+    def __init__(self, message: str, *, code: ErrorCode = "damaged", position: int | None = None) -> None:
         super().__init__(message, code=code)
         self.position = position
 

@@ -10,10 +10,10 @@ from typing import NamedTuple, Protocol
 from urllib.parse import quote
 
 from automorph_sdk.common.amounts import describe_amount
-from automorph_sdk.errors import InvalidArgumentsError, JobError
+from automorph_sdk.errors import ErrorCode, InvalidArgumentsError, JobError
 
 #: The code of a `NotPaidError` from a wallet that has the money, and can pay once a block has come.
-WALLET_BUSY = "wallet_busy"
+WALLET_BUSY: ErrorCode = "wallet_busy"
 #: In sat/vB. At this rate, the two payments of a job cost 18,480 sats.
 DEFAULT_MAX_FEE_RATE = 60.0
 
@@ -54,14 +54,14 @@ class Payment:
 class NotPaidError(JobError):
     """Raised by a wallet that is certain that nothing left it. After any other error, money may have."""
 
-    code = "not_paid"
+    code: ErrorCode = "not_paid"
     hint = "This payment was not made, so it is safe to try again."
 
 
 class PaymentUnknownError(JobError):
     """`payment` may have left, and only a person can say."""
 
-    code = "payment_unknown"
+    code: ErrorCode = "payment_unknown"
     hint = "Look in the wallet. Then try again with a ManualWallet at a terminal, which asks what you found."
     payment: Payment
 

@@ -8,7 +8,7 @@ from math import ceil
 from embit.script import Script, Witness
 from embit.transaction import Transaction, TransactionInput, TransactionOutput
 
-from automorph_sdk.errors import EscrowError, InvalidArgumentsError
+from automorph_sdk.errors import ErrorCode, EscrowError, InvalidArgumentsError
 from automorph_sdk.ptlc.address import DUST_LIMITS, Address, network_name, parse_address
 from automorph_sdk.ptlc.escrow import MAX_SATS, CheckedEscrow, EscrowInfo, check_for_key, whole_number
 from automorph_sdk.ptlc.locktime import describe_locktime
@@ -81,7 +81,7 @@ def _destination(refund_address: str, escrow: CheckedEscrow, network: str | None
     return address
 
 
-def _fee_error(problem: str, code: str = "fee") -> EscrowError:
+def _fee_error(problem: str, code: ErrorCode = "fee") -> EscrowError:
     return EscrowError(problem, code=code, hint="Choose another fee; the rate is in sat/vB.")
 
 

@@ -11,7 +11,7 @@ from yarl import URL
 
 from automorph_sdk.common.client_options import ClientOptions
 from automorph_sdk.common.network import status_meaning
-from automorph_sdk.errors import ConnectionFailedError
+from automorph_sdk.errors import ConnectionFailedError, ErrorCode
 from automorph_sdk.signing.blobs import read_blob
 from automorph_sdk.signing.jsontext import MAX_MESSAGE_BYTES, JsonObject, dump_json
 
@@ -21,7 +21,7 @@ _DATA = (WSMsgType.TEXT, WSMsgType.BINARY)
 _NETWORK_ERRORS = (aiohttp.ClientError, OSError)
 
 
-def lost(reason: object, code: str = "connection_lost") -> ConnectionFailedError:
+def lost(reason: object, code: ErrorCode = "connection_lost") -> ConnectionFailedError:
     return ConnectionFailedError(f"the event socket failed: {reason}", code=code)
 
 

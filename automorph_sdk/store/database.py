@@ -3,8 +3,12 @@
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
+from automorph_sdk.errors import ErrorCode
+
 #: An error's code says whether to wait: an outage may pass by itself, and the others need a person.
-OUTAGE, DAMAGED, REFUSED = "store", "store_damaged", "store_refused"
+OUTAGE: ErrorCode = "store"
+DAMAGED: ErrorCode = "store_damaged"
+REFUSED: ErrorCode = "store_refused"
 
 HINTS = {
     DAMAGED: "Stop the programs that use the store, and restore it from a backup.",
@@ -39,7 +43,7 @@ class Database(Protocol):
         """Called before each transaction and each lone query."""
 
     def flush(self) -> None: ...
-    def code_of(self, error: Exception) -> str: ...
+    def code_of(self, error: Exception) -> ErrorCode: ...
     def notify(
         self, execute: Callable[[str, Sequence[object]], object], channel: str, payload: str
     ) -> None: ...

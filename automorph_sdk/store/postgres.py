@@ -11,7 +11,7 @@ from urllib.parse import quote, urlencode
 import psycopg
 from psycopg.types.numeric import IntLoader
 
-from automorph_sdk.errors import InvalidArgumentsError
+from automorph_sdk.errors import ErrorCode, InvalidArgumentsError
 from automorph_sdk.store.database import DAMAGED, OUTAGE, REFUSED
 from automorph_sdk.store.time_limits import LOCK_TIMEOUT, seconds_left
 
@@ -112,7 +112,7 @@ class Postgres:
     def flush(self) -> None:
         """The server has flushed before it confirms a commit."""
 
-    def code_of(self, error: Exception) -> str:
+    def code_of(self, error: Exception) -> ErrorCode:
         state = getattr(error, "sqlstate", None) or ""
         if state in ("XX001", "XX002"):
             return DAMAGED

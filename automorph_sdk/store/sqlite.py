@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from automorph_sdk.common.files import make_private_folder, sync_file
+from automorph_sdk.errors import ErrorCode
 from automorph_sdk.store.database import DAMAGED, OUTAGE, REFUSED
 from automorph_sdk.store.time_limits import LOCK_TIMEOUT, seconds_left
 
@@ -90,7 +91,7 @@ class SQLite:
             with Path(f"{self.path}-wal").open("r+b", buffering=0) as log:
                 sync_file(log.fileno())
 
-    def code_of(self, error: Exception) -> str:
+    def code_of(self, error: Exception) -> ErrorCode:
         kind = getattr(error, "sqlite_errorname", "_").split("_")[1]
         if isinstance(error, _Replaced | FileNotFoundError) or kind in ("CORRUPT", "NOTADB"):
             return DAMAGED

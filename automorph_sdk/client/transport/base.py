@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from automorph_sdk.errors import ErrorCode
 from automorph_sdk.signing.jsontext import JsonObject
 
 METHOD_NOT_FOUND = -32601
@@ -32,7 +33,7 @@ class TransportError(Exception):
     """No answer came. `transient` says that the same request might succeed later."""
 
     message: str
-    code: str = "connection_failed"
+    code: ErrorCode = "connection_failed"
     status: int | None = None
     transient: bool = True
     retry_after: float | None = None

@@ -16,7 +16,7 @@ from automorph_sdk.client.transport.mirrors import Mirrors
 from automorph_sdk.client.transport.session import STATELESS_VERSION, Session, rpc_error
 from automorph_sdk.client.transport.sse import SseParser
 from automorph_sdk.common.client_options import ClientOptions
-from automorph_sdk.errors import InvalidArgumentsError
+from automorph_sdk.errors import ErrorCode, InvalidArgumentsError
 from automorph_sdk.signing.jsontext import MAX_MESSAGE_BYTES, JsonObject, dump_json, parse_json, too_large
 from automorph_sdk.version import __version__
 
@@ -104,7 +104,7 @@ class HttpSession(Session):
             async with response:
                 answer = self.as_response(parse_json(await _read_all(response)))
         except InvalidArgumentsError as error:
-            code = "too_large" if error.code in ("too_large", "too_deep") else "not_mcp"
+            code: ErrorCode = "too_large" if error.code in ("too_large", "too_deep") else "not_mcp"
             cause = f"the HTTP {response.status} answer ({response.content_type}) is unusable: {error}"
             raise TransportError(cause, code, response.status, transient=False) from error
         if answer is None or answer["id"] != message["id"]:

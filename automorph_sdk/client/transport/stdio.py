@@ -12,7 +12,7 @@ from automorph_sdk.client.transport.base import Delivery, TransportError
 from automorph_sdk.client.transport.session import Session
 from automorph_sdk.common.client_options import ClientOptions
 from automorph_sdk.common.environment import child_environment
-from automorph_sdk.errors import InvalidArgumentsError
+from automorph_sdk.errors import ErrorCode, InvalidArgumentsError
 from automorph_sdk.signing.jsontext import MAX_MESSAGE_BYTES, JsonObject, dump_json, parse_json, too_large
 
 _LOG_KEPT = 2000
@@ -90,14 +90,14 @@ class _Server(asyncio.SubprocessProtocol):
             f"the server exited with code {self._process.get_returncode()}: {reason or 'no reason given'}"
         )
 
-    def _fail(self, failure: str, code: str = "server_exited") -> None:
+    def _fail(self, failure: str, code: ErrorCode = "server_exited") -> None:
         self.failure = failure
         self._reported.set()
         for waiter in self.waiting.values():
             if not waiter.done():
                 waiter.set_exception(self._error(code))
 
-    def _error(self, code: str) -> TransportError:
+    def _error(self, code: ErrorCode) -> TransportError:
         # A server that never got as far as answering would only fail again.
         transient = code == "server_exited" and self._has_answered
         return TransportError(str(self.failure), code, transient=transient, hint=_TRY_BY_HAND)

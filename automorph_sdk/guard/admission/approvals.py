@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
 from automorph_sdk.common.commands import command_line
-from automorph_sdk.errors import ApprovalDeniedError, InvalidArgumentsError, StoreError
+from automorph_sdk.errors import ApprovalDeniedError, ErrorCode, InvalidArgumentsError, StoreError
 from automorph_sdk.guard.call import full_id, new_id
 from automorph_sdk.guard.policy.review import ApprovedHire
 from automorph_sdk.guard.recorder import Recorder
@@ -25,7 +25,7 @@ _LIVE = ("pending", "approved")
 class ApprovalPendingError(ApprovalDeniedError):
     """The call needs approval and was told not to wait. Made again once it is approved, it goes through."""
 
-    code = "approval_pending"
+    code: ErrorCode = "approval_pending"
     approval_id: str
 
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from hashlib import sha256
 from typing import Any, NamedTuple
 
-from automorph_sdk.errors import GuardError, InvalidArgumentsError, PolicyBlockError
+from automorph_sdk.errors import ErrorCode, GuardError, InvalidArgumentsError, PolicyBlockError
 from automorph_sdk.guard.call import Call
 from automorph_sdk.guard.policy.values import exact_text
 from automorph_sdk.store import Store, Transaction
@@ -19,7 +19,7 @@ _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+>")
 class RepeatedCallError(GuardError):
     """An action was called with a key that it has had before, so it was not run."""
 
-    code = "already_ran"
+    code: ErrorCode = "already_ran"
     hint = "It ran before, and was not run again. Use a new key for a new call."
     exit_code = PolicyBlockError.exit_code
     #: Whether `result` is what the first call returned. Only a JSON value is saved.

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING, NamedTuple
 
 from automorph_sdk.common.amounts import in_coins, spell_number
-from automorph_sdk.errors import PolicyBlockError
+from automorph_sdk.errors import ErrorCode, PolicyBlockError
 from automorph_sdk.guard.budgets.accounts import DAY, HOUR, MONTH, Account, Window
 from automorph_sdk.guard.budgets.rows import MAIN, Exact, SpendRow, exact, quantity
 
@@ -19,7 +19,7 @@ _LOW_PERCENT = 80
 class OverBudgetError(PolicyBlockError):
     """A budget, or a limit on the number of calls, has no room for the call."""
 
-    code = "over_budget"
+    code: ErrorCode = "over_budget"
     hint = "Nothing was sent. `automorph budget` shows what is left."
     #: When the call will fit, in Unix seconds, if nothing else is spent. None if time will not help.
     room_at: float | None = None
@@ -125,7 +125,7 @@ def tallies(
         yield Tally(charge, budget, name, exact(limit), before, before + row.amount - moved, account, window)
 
 
-def over_budget(need: str, shortfalls: Sequence[Shortfall], code: str | None = None) -> OverBudgetError:
+def over_budget(need: str, shortfalls: Sequence[Shortfall], code: ErrorCode | None = None) -> OverBudgetError:
     """The error for the limit that keeps the call out longest."""
     worst = max(shortfalls, key=lambda each: each.room_at or float("inf"))
     message = f"{need}, and {worst.reason}"

@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Any, Self
 
-from automorph_sdk.errors import GuardError, InvalidArgumentsError, PolicyBlockError
+from automorph_sdk.errors import ErrorCode, GuardError, InvalidArgumentsError, PolicyBlockError
 from automorph_sdk.guard.call import LIMITS, new_id
 from automorph_sdk.guard.policy.patterns import compile_patterns
 from automorph_sdk.guard.policy.policy import Budget
@@ -31,7 +31,7 @@ _PATTERN = re.compile(r"[a-z0-9_.*-]{1,48}")
 class TokenError(GuardError):
     """A token is not valid, has expired or was revoked."""
 
-    code = "token_invalid"
+    code: ErrorCode = "token_invalid"
     hint = "Nothing was sent. Ask whoever gave you the token for a new one."
     exit_code = PolicyBlockError.exit_code
 

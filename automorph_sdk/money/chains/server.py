@@ -17,6 +17,7 @@ from automorph_sdk.common.background import BackgroundLoop
 from automorph_sdk.errors import (
     AutomorphError,
     ConnectionFailedError,
+    ErrorCode,
     EscrowError,
     InvalidArgumentsError,
     ToolError,
@@ -45,7 +46,7 @@ _ALREADY_KNOWN = re.compile(r"already.(in|known|have)", re.IGNORECASE)
 _HINT = "Nothing was lost. Try again, or choose another server with `automorph wallet set --node URL`."
 
 
-def chain_error(message: str, code: str) -> ConnectionFailedError:
+def chain_error(message: str, code: ErrorCode) -> ConnectionFailedError:
     """`code` is chain_unavailable, chain_behind or chain_untrusted."""
     return ConnectionFailedError(message, code=code, hint=_HINT)
 
