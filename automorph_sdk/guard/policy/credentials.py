@@ -9,7 +9,7 @@ from hashlib import sha256
 from typing import Any
 
 from automorph_sdk.guard.policy.values import named_leaves
-from automorph_sdk.journal.redaction.secrets import is_seed_phrase
+from automorph_sdk.journal.redaction.secrets import has_listed_words, is_seed_phrase
 
 #: Each kind, with the literal starts that it has and the pattern of the rest. A literal start is found fast.
 _KINDS = (
@@ -61,7 +61,8 @@ def find_credential(text: str) -> str | None:
             return kind
     if any(_has_checksum(found[0]) for found in _WIF.finditer(text)):
         return "a wallet's private key"
-    if any(_holds_seed_phrase(found[0].replace(",", " ").split()) for found in _SHORT_WORDS.finditer(text)):
+    runs = _SHORT_WORDS.findall(text) if has_listed_words(text.encode(errors="replace")) else ()
+    if any(_holds_seed_phrase(run.replace(",", " ").split()) for run in runs):
         return "a wallet's recovery phrase"
     return None
 

@@ -69,7 +69,7 @@ def may_hold_secret_text(encoded: bytes) -> bool:
     if any(map(encoded.__contains__, _CLUES)):
         return True
     text = re.sub(rb"\\(?:u....|.)", b" ", encoded) if b"\\" in encoded else encoded
-    return _has_wallet_key(text) or _has_listed_words(text)
+    return _has_wallet_key(text) or has_listed_words(text)
 
 
 def scrub(text: str) -> str:
@@ -81,7 +81,7 @@ def scrub(text: str) -> str:
         return text
     if _has_wallet_key(encoded := text.encode()):
         text = re.sub(rf"(?<![A-Za-z0-9])(?:{'|'.join(_WALLET_KEYS)})(?![A-Za-z0-9])", REDACTED, text)
-    return _without_seed_phrases(text) if _has_listed_words(encoded) else text
+    return _without_seed_phrases(text) if has_listed_words(encoded) else text
 
 
 def is_seed_phrase(words: list[object]) -> bool:
@@ -99,7 +99,8 @@ def _has_wallet_key(text: bytes) -> bool:
     )
 
 
-def _has_listed_words(text: bytes) -> bool:
+def has_listed_words(text: bytes) -> bool:
+    """Whether enough words of BIP 39's list stand in a row for a seed phrase."""
     words = text.translate(_LOWER_LETTERS).split()
     return len(words) >= _PHRASE_WORDS and b"\1" * _PHRASE_WORDS in bytes(
         map(_seed_words().__contains__, words)
