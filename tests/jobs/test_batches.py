@@ -197,6 +197,15 @@ def test_a_batch_file_that_is_ambiguous_is_refused_with_its_line(tmp_path, text,
         read(tmp_path, text)
 
 
+@pytest.mark.parametrize(
+    ("start", "count", "message"),
+    [("task\n", 2**20 + 1, "line 2 has more than"), ("[", 20_000_001, "too many")],
+)
+def test_a_batch_file_that_would_fill_memory_is_refused(tmp_path, start, count, message):
+    with pytest.raises(InvalidArgumentsError, match=message):
+        read(tmp_path, start + "," * count)
+
+
 TASKS = (
     st.text(st.characters(exclude_categories=["Cs"], exclude_characters="\0\r"))
     .map(str.strip)

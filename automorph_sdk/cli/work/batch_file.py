@@ -12,6 +12,8 @@ from automorph_sdk.errors import InvalidArgumentsError
 from automorph_sdk.jobs.buyer.batches import MOST_TASKS
 
 MOST_BYTES = 256 * 1024 * 1024
+#: A cell or value takes some twenty times its size in memory, and a line or a list is read whole.
+_LONGEST_LINE, _MOST_COMMAS = 1024 * 1024, 20 * MOST_TASKS
 #: A title and notes may stand above the header.
 _MOST_ROWS_ABOVE = 50
 #: Other columns are the user's own notes.
@@ -62,6 +64,8 @@ def read_batch(path: Path) -> list[Row]:
 
 def _read_json(text: str) -> Iterator[Row]:
     """Take values one after another, however they are laid out. A list stands for its items."""
+    if text.count(",") > _MOST_COMMAS:
+        raise _Fault("it holds too many values; split it")
     decoder, end, line = json.JSONDecoder(), 0, 1
     while start := _WORD.search(text, end):
         line += text.count("\n", end, start.start())
@@ -81,7 +85,10 @@ def _read_json(text: str) -> Iterator[Row]:
 
 def _lines(text: str) -> Iterator[str]:
     """`io.StringIO` would copy the text, at four bytes a character."""
-    return (line[0] for line in _LINE.finditer(text))
+    for number, line in enumerate(_LINE.finditer(text), 1):
+        if line.end() - line.start() > _LONGEST_LINE:
+            raise _Fault(f"line {number} has more than {_LONGEST_LINE:,} characters")
+        yield line[0]
 
 
 def _column(cell: str) -> str:
