@@ -41,4 +41,5 @@ def test_the_command_line(home):
 
 def test_the_manual_lists_every_switch():
     manual = (Path(__file__).parents[2] / "docs/switches.md").read_text("utf-8")
-    assert re.findall(r"^\| `(\w+)", manual, re.MULTILINE) == list(SWITCHES)
+    tables = manual.partition("## Details")[0]
+    assert re.findall(r"^\| `(\w+)", tables, re.MULTILINE) == list(SWITCHES)
