@@ -18,6 +18,8 @@ from automorph_sdk.journal.runproof import (
 from automorph_sdk.journal.verify import Keys, Source, Trust, Verification, failed, opened
 
 MAX_PROOF_BYTES = 256 * 2**20
+#: A tiny value takes some twenty times its size in memory. Real events have a long hash for every few.
+MAX_PROOF_VALUES = 16_000_000
 
 _HEADER = ("proof_id", "run_id", "agent_id", "runtime", "started_at", "status")
 _SECTIONS = {"schema_version", "header", "identity", "context", "trace", "outputs", "commitments"}
@@ -54,6 +56,8 @@ def _read(source: Source) -> bytes:
 def _parse(content: bytes) -> Any:
     if len(content) > MAX_PROOF_BYTES:
         raise Damaged(f"a proof may take up to {MAX_PROOF_BYTES >> 20} MiB", code="too_large")
+    if sum(map(content.count, b",[{")) > MAX_PROOF_VALUES:
+        raise Damaged(f"a proof may hold up to {MAX_PROOF_VALUES:,} values", code="too_large")
     if not content.strip():
         raise Damaged("the file is empty", code="empty")
     return json.loads(content, object_pairs_hook=_without_repeats)

@@ -316,3 +316,9 @@ async def test_a_result_s_file_that_was_moved_away_is_named(world, buyer, docume
     job.files[0].unlink()
     with pytest.raises(JobError, match=f"{job.files[0].name} is gone"):
         _ = (await Job.load(buyer, job.id)).result
+
+
+async def test_the_buyer_is_told_that_a_value_was_too_large(world, buyer):
+    await world.seller(lambda task: "x" * 33 * 2**20)
+    job = await hire(buyer, "write a lot", **QUICK)
+    assert job.state == "refund_due" and "limit of 32 MiB" in job.record.reason

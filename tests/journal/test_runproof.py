@@ -141,3 +141,8 @@ def test_any_value_anywhere_gets_a_verdict(place, value):
     path, before = place
     if verify_runproof(with_value(path, value), KEY):
         assert value == before or value is None or path[-1] in ("policy", "payload_ref")
+
+
+def test_a_file_of_countless_tiny_values_is_refused_unparsed():
+    verdict = verify_runproof(io.BytesIO(b'{"trace":[' + b"{}," * 8_000_000 + b"{}]}"))
+    assert (bool(verdict), verdict.code) == (False, "too_large")

@@ -74,7 +74,7 @@ async def show_batch(batch: Batch, lines: list[int], as_json: bool, output: Path
             async with aclosing(batch.run()) as results:
                 async for number, job in results:
                     states[job.state] += 1
-                    if output and job.state in ("delivered", "released"):
+                    if output and job.state in ("delivered", "released") and not job.record.archived:
                         await asyncio.to_thread(
                             save_result, job.result, job.files, output / str(lines[number])
                         )

@@ -10,7 +10,8 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from automorph_sdk.errors import AutomorphError, JobError, StoreError
+from automorph_sdk.errors import AutomorphError, InvalidArgumentsError, JobError, StoreError
+from automorph_sdk.exchange.results import EncodedResult
 from automorph_sdk.exchange.transfers import scratch_folder
 from automorph_sdk.exchange.values import Content, to_content, to_type
 from automorph_sdk.jobs.buyer.terms import Parent, parent_job
@@ -67,8 +68,7 @@ async def _outcome(sale: Sale, offer: Offer, typed: object, files: list[Path], f
         async with progress.sending(), _stoppable(sale) as stop:
             value = await call_within(offer.timeout, offer.work, task, stop)
         sale.seller.slots.give_back(sale.record.id, worked=True)
-        content = await asyncio.to_thread(_checked_content, sale, value, folder)
-        packed = await through_outages(lambda: sale.exchange.pack(content), _UPLOAD_PATIENCE_SECONDS)
+        content, packed = await _packed(sale, value, folder)
     except Exception as error:
         if isinstance(error, JobError) and (error.code, str(error)) == ("work_stopped", REFUNDED):
             return {"reason": REFUNDED}
@@ -78,6 +78,16 @@ async def _outcome(sale: Sale, offer: Offer, typed: object, files: list[Path], f
         "digest": digest_of(packed if sale.exchange.private or content.named else content.value),
         "exchange": {"result": packed, "sent_progress": progress.was_sent},
     }
+
+
+async def _packed(sale: Sale, value: object, folder: Path) -> tuple[Content, EncodedResult]:
+    try:
+        content = await asyncio.to_thread(_checked_content, sale, value, folder)
+        return content, await through_outages(lambda: sale.exchange.pack(content), _UPLOAD_PATIENCE_SECONDS)
+    except InvalidArgumentsError as error:
+        if error.code != "too_large":  # Any other may name one of the seller's paths.
+            raise
+        raise JobError(f"the result is too large: {error}", code="too_large") from error
 
 
 def _checked_content(sale: Sale, value: object, folder: Path) -> Content:
