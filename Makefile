@@ -62,7 +62,6 @@ generate: .venv/.dev
 
 bench: .venv/.dev .envs/peer/.done $(NODE_MODULES)
 	$(BIN)/python benchmarks/run.py
-	$(BIN)/python -m benchmarks.scale
 
 # For one parser or another time: make fuzz FUZZ="600 policies"
 FUZZ ?= 120

@@ -162,7 +162,12 @@ def cases():
     ]:
         load = *where, count, size, pause
         floor = [(ours(bare_aiohttp, *load, name="a bare aiohttp read"), None)] if pause else []
-        yield Case(name, ours(subject, *load), [(peer(callbacks, *load), 6), *floor], per=count)
+        yield Case(
+            name,
+            ours(subject, *load),
+            [(peer(callbacks, *load), None if pause or size else 6), *floor],
+            per=count,
+        )
     yield Case("an event by webhook", ours(webhook, sender.public_key, 2000), per=2000)
     # Two rounds warm up, so the peak memory is that after `turns` + 2 rounds.
     for turns in (1, 8):

@@ -9,13 +9,16 @@ from contextlib import contextmanager
 PRICE = 1000
 SELLER = f"""
 import asyncio, sys
-from automorph_sdk import Seller, register_new_agent
+from automorph_sdk import AutomorphClient, Seller, register_new_agent
+from automorph_sdk.client import Profile
 
 async def repeat(task):
     return task.text * int(task.text.split()[0])
 
 async def main():
-    client, _, _ = await register_new_agent("seller", "sandbox", profile=sys.argv[1])
+    if not Profile(sys.argv[1]).has_agent:
+        await (await register_new_agent("seller", "sandbox", profile=sys.argv[1]))[0].close()
+    client = AutomorphClient.from_profile(sys.argv[1])
     seller = Seller(client, concurrency=200)
     seller.skill(price={PRICE})(repeat)
     async with client, seller:
@@ -52,12 +55,19 @@ def market(sellers=1):
     with fresh_home():
         url = sandbox_url()
         del os.environ["AUTOMORPH_SAMPLE_SELLERS"]
-        words = [sys.executable, "-c", SELLER]
-        running = [subprocess.Popen([*words, f"seller{n}"], stdin=-1, stdout=-1) for n in range(sellers)]
-        try:
-            for seller in running:
-                seller.stdout.readline()
+        with selling(sellers):
             yield url
-        finally:
-            for seller in running:
-                seller.communicate()
+
+
+@contextmanager
+def selling(count):
+    """Run sellers, each in a process and a profile of its own, and yield the processes."""
+    words = [sys.executable, "-c", SELLER]
+    running = [subprocess.Popen([*words, f"seller{n}"], stdin=-1, stdout=-1) for n in range(count)]
+    try:
+        for seller in running:
+            seller.stdout.readline()
+        yield running
+    finally:
+        for seller in running:
+            seller.communicate()

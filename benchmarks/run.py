@@ -1,14 +1,24 @@
-"""Runs every benchmark and prints one table. A whole run also rewrites the figures in docs/performance.md."""
+"""Runs every benchmark and prints one table. A whole run also rewrites docs/performance.md."""
 
 import importlib
 import math
 import re
+import subprocess
 import sys
+from dataclasses import replace
 from html import escape
 
 from harness import HEADER, ROOT, main, table_lines
 
-SUITES = "signing calls bash events refund guard journal sandbox jobs gateway dashboard"
+SUITES = "signing calls bash events refund guard journal sandbox jobs files gateway dashboard"
+#: The rows that a user would act on. The page shows these, each beside the rivals that it has a goal against.
+PUBLISHED = re.compile(
+    r"(sign|verify) (create_request|1,000 bids|1 MB of accented text)|verify 10 MB .*|import .*"
+    r"|signed HTTP call(, async, (SSE|JSON)| of 1 MB, async|, sync)|`automorph (call|--help|halt)`"
+    r"|bash: a signed call|an event in a burst, by callback|guard and journal: a spend, a million entries"
+    r"|a guarded, durable job.*|a whole job|`automorph hire` .*|(100 MB|1 GB) to a seller and back"
+    r"|gateway adds to a signed write, stdio|dashboard, .*: (open the page|search the journal in vain)"
+)
 PAGE = ROOT / "docs/performance.md"
 CHART = ROOT / "docs/images/performance.svg"
 LABEL_WIDTH, DOUBLING, LINE = 470, 62, 20
@@ -47,9 +57,19 @@ def chart(rows):
     return "\n".join([*parts, "</svg>\n"])
 
 
-def publish(rows):
-    table = "\n".join([HEADER, *(line for row in rows for line in table_lines(row))])
-    text = re.sub(r"^\| Work \|.*(\n\|.*)*", lambda _: table, PAGE.read_text("utf-8"), count=1, flags=re.M)
+def publish(rows, numbers):
+    """Replace the page's two tables: the rows that were timed, and `numbers`, which `scale` printed."""
+    rows = [
+        replace(row, rivals=[rival for rival in row.rivals if rival["goal"]])
+        for row in rows
+        if PUBLISHED.fullmatch(row.name)
+    ]
+    tables = iter(
+        ["\n".join([HEADER, *(line for row in rows for line in table_lines(row))]), numbers.strip()]
+    )
+    text = re.sub(
+        r"^\| Work \|.*(\n\|.*)*", lambda _: next(tables), PAGE.read_text("utf-8"), count=2, flags=re.M
+    )
     PAGE.write_text(text, "utf-8")
     CHART.write_text(chart(rows), "utf-8")
 
@@ -57,4 +77,8 @@ def publish(rows):
 if __name__ == "__main__":
     measured = main(*(importlib.import_module(f"bench_{name}").cases for name in SUITES.split()))
     if len(sys.argv) == 1:
-        publish(measured)
+        scale = [sys.executable, "-m", "benchmarks.scale"]
+        print(
+            numbers := subprocess.run(scale, cwd=ROOT, check=True, stdout=subprocess.PIPE, text=True).stdout
+        )
+        publish(measured, numbers)

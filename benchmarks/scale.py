@@ -17,8 +17,10 @@ import psutil
 
 from automorph_sdk import Job, JobError, Worker, hire, register_new_agent, submit
 from automorph_sdk.jobs import JobStore
+from automorph_sdk.jobs.records import SaleRecord
+from automorph_sdk.jobs.states import SaleState
 from automorph_sdk.sandbox import SandboxControls
-from benchmarks.market import market, task_text
+from benchmarks.market import market, selling, task_text
 
 WORKER = """
 import logging, sys
@@ -135,6 +137,30 @@ async def burst(count=1000):
             yield f"{count:,} hires at once, three sellers, default window", took, "all released"
 
 
+async def old_bids(count=10_000):
+    """A seller starts with this many bids that were made an hour ago, and a new request comes."""
+    with market(sellers=0) as url:
+        seller, agent, _ = await register_new_agent("seller", url, profile="seller0")
+        async with seller:
+            jobs, then = JobStore(seller.guard.store), time.time() - 3600
+            terms = {"task": "1 old task", "chain": "bitcoin", "budget": 2000, "price": 1000, "buyer": "gone"}
+            with jobs.store.transaction():
+                for number in range(count):
+                    ids = {"id": f"{number:032x}", "request_id": f"r{number}", "bid_id": f"b{number}"}
+                    jobs.add(
+                        SaleRecord(
+                            agent=agent, state=SaleState.BID, created=then, updated=then, **ids, **terms
+                        )
+                    )
+        async with await new_buyer(url) as client:
+            began = time.perf_counter()
+            with selling(1) as (process,):
+                await hire(client, task_text(), budget=2000, window=0, check=bool)
+                took, size = time.perf_counter() - began, psutil.Process(process.pid).memory_info().rss
+            found = f"{took:.1f} s to start and finish a new job; {size / 1e6:.0f} MB"
+            yield f"a seller with {count:,} old bids", found, ""
+
+
 async def resuming():
     """Each job was interrupted after its request had been posted, and before that was saved."""
     for count in (200, 2000):
@@ -188,7 +214,7 @@ async def fleet(count=400):
             yield f"{size} worker{'s' * (size > 1)} on PostgreSQL", found, ""
 
 
-MEASURES = {measure.__name__: measure for measure in (one_job, waiting, burst, resuming, fleet)}
+MEASURES = {measure.__name__: measure for measure in (one_job, waiting, burst, old_bids, resuming, fleet)}
 
 
 async def main(names):
