@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import random
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -14,13 +15,18 @@ log = logging.getLogger(__name__)
 NEWS_FOR_BUYERS = ("bid", "sample-submitted", "result-available")
 #: Events are not redelivered, so a waiting job also looks for itself: seldom with a stream, often without.
 _POLL_SECONDS = {True: 10.0, False: 0.5}
-#: However many jobs wait, they look no more often than this in all.
-_POLLS_PER_SECOND = 8
+#: However many jobs wait, they look about this often in all.
+_LOOKS_PER_SECOND = 7
 #: An event that names no request wakes this many jobs. The others find out when they next look.
 MOST_WOKEN_BLINDLY = 100
 
 #: Given the request that an event names, or None if any may be meant.
 Listener = Callable[[str | None], object]
+
+
+def spread_seconds(waiting: int) -> float:
+    """Return a pause for one of so many jobs. It is random, or those that began together would bunch up."""
+    return random.uniform(0, 2 * waiting / _LOOKS_PER_SECOND)
 
 
 class PurchaseEvents:
@@ -66,7 +72,7 @@ class PurchaseEvents:
 
     def poll_seconds(self, waiting: int) -> float:
         """Return how long each of so many waiting jobs may go without a look."""
-        return max(_POLL_SECONDS[self._connected], waiting / _POLLS_PER_SECOND)
+        return max(_POLL_SECONDS[self._connected], spread_seconds(waiting))
 
     @contextmanager
     def waiter(self, request_id: str) -> Iterator[asyncio.Event]:

@@ -152,7 +152,7 @@ async def test_a_halt_and_a_full_budget_make_a_submitted_job_wait(world, guarded
 
 
 async def test_jobs_that_are_held_back_share_their_looks_until_the_halt_ends(client, monkeypatch):
-    monkeypatch.setattr(unattended, "_LOOKS_PER_SECOND", 1e-9)
+    monkeypatch.setattr("automorph_sdk.jobs.events._LOOKS_PER_SECOND", 1e-9)
     client.guard.halt()
     await submit(client, "a task", budget=PRICE)
     jobs = jobs_of(client)

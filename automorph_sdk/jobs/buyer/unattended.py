@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import random
 import time
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
@@ -17,6 +16,7 @@ from automorph_sdk.jobs.buyer.drafts import open_purchase
 from automorph_sdk.jobs.buyer.driver import Chooser, Driver, Plan
 from automorph_sdk.jobs.buyer.purchase import NextLook, Purchase
 from automorph_sdk.jobs.buyer.verdicts import Check
+from automorph_sdk.jobs.events import spread_seconds
 from automorph_sdk.jobs.lease import Leases
 from automorph_sdk.jobs.records import JobRecord, PurchaseRecord, Step
 from automorph_sdk.jobs.retries import is_outage
@@ -31,8 +31,6 @@ log = logging.getLogger(__name__)
 _SLOW_SECONDS = 600.0
 _REMINDER_SECONDS = 3600
 _REFUND_SECONDS = {True: 1.0, False: 60.0}
-#: However many jobs wait for a refund, an outage's end or the guard, they look this often in all.
-_LOOKS_PER_SECOND = 8
 
 
 @dataclass
@@ -100,7 +98,7 @@ class Unattended:
         await self._report(job, problem)
         if until is not None and job.record.held_back_until is not None:
             # Any of them can take the room that comes, so their looks are spread evenly.
-            return max(until, time.time() + random.uniform(0, 2 * self.waiting / _LOOKS_PER_SECOND))
+            return max(until, time.time() + spread_seconds(self.waiting))
         if until is not None:
             return min(until, time.time() + max(self._poll_seconds(job), 60 if plan.check_errors else 0))
         if record.queue and not is_mine and job.record.state == State.DELIVERED:
@@ -121,7 +119,7 @@ class Unattended:
             await job.tell_a_person("verdict_due", told, record.digest)
         if record.state == State.REFUNDING or (record.spare_txids and record.refund):
             return time.time() + max(
-                _REFUND_SECONDS[await job.runtime.is_sandbox()], self.waiting / _LOOKS_PER_SECOND
+                _REFUND_SECONDS[await job.runtime.is_sandbox()], spread_seconds(self.waiting)
             )
         if record.state == State.REFUND_DUE or (record.finished and first_look(record)):
             return time.time() + max(_SLOW_SECONDS, self._poll_seconds(job))
@@ -139,7 +137,7 @@ class Unattended:
                 await self._report(job, str(error), shared_cause="outage")
             return now + max(
                 backoff(failures, first=0.2, longest=60),
-                self.waiting / _LOOKS_PER_SECOND if failures > 4 else 0,
+                spread_seconds(self.waiting) if failures > 4 else 0,
             )
         if not isinstance(error, AutomorphError):
             log.error("job %s failed", record.id, exc_info=error)
