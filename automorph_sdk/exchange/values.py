@@ -47,7 +47,7 @@ def to_content(value: object, folder: Path, files: Iterable[os.PathLike[str] | s
     try:
         plain = checked_json(value)[0]
     except InvalidArgumentsError:
-        plain = checked_json(splitter.split(value, 0))[0]
+        plain = checked_json(_with_sets_sorted(splitter.split(value, 0), value))[0]
     return Content(plain, splitter.named)
 
 
@@ -92,6 +92,17 @@ class _Splitter:
         if isinstance(fields, _COLLECTIONS):
             return [self.split(item, depth + 1) for item in fields]
         return _to_json(fields)
+
+
+def _with_sets_sorted(plain: Any, value: object) -> Any:
+    """A set's order differs in each process, and a job is known again by the JSON of its input."""
+    fields = _fields(value)
+    if isinstance(plain, dict) and isinstance(fields, Mapping) and len(plain) == len(fields):
+        return dict(zip(plain, map(_with_sets_sorted, plain.values(), fields.values()), strict=True))
+    if isinstance(plain, list) and isinstance(fields, _COLLECTIONS) and len(plain) == len(fields):
+        items = list(map(_with_sets_sorted, plain, fields))
+        return sorted(items, key=repr) if isinstance(fields, set | frozenset) else items
+    return plain
 
 
 def _is_file(value: object) -> bool:

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 
 from automorph_sdk.errors import StoreError
 from automorph_sdk.jobs.states import ACTIONS, HOLDING_MONEY, PurchaseState, SaleState, is_end
+from automorph_sdk.store.damage import reading_saved
 
 Role = Literal["buyer", "seller"]
 #: What a job needs of a person.
@@ -128,6 +129,7 @@ class JobRecord:
         return json.dumps(document, default=str, separators=(",", ":"))
 
     @staticmethod
+    @reading_saved("a job")
     def from_json(text: str) -> "JobRecord":
         found = json.loads(text)
         kind, states = _KINDS[found.pop("role")]

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from automorph_sdk.errors import StoreError
 from automorph_sdk.money.accounts import declare_accounts
 from automorph_sdk.money.wallet import Payment
+from automorph_sdk.store.damage import reading_saved
 
 if TYPE_CHECKING:
     from automorph_sdk.store import Store
@@ -69,6 +70,7 @@ class Bill:
         return json.dumps(unknown | known | {"version": _VERSION})
 
     @classmethod
+    @reading_saved("a bill")
     def from_json(cls, text: str) -> Bill:
         """Version 1 has no number, and its `in_doubt` is a class's name, which is no real wallet's id."""
         saved = json.loads(text)

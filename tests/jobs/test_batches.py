@@ -4,7 +4,10 @@ import asyncio
 import csv
 import io
 import json
+import os
 import re
+import subprocess
+import sys
 from contextlib import aclosing
 
 import pytest
@@ -219,3 +222,22 @@ def test_what_csv_writes_is_read_back(tmp_path_factory, rows, delimiter):
     csv.writer(text := io.StringIO(), delimiter=delimiter).writerows([("task", "budget"), *rows])
     found = read(tmp_path_factory.getbasetemp(), text.getvalue())
     assert found == [{"task": task, "budget": budget} for task, budget in rows]
+
+
+def test_a_task_with_sets_in_its_input_is_the_same_task_in_every_process():
+    script = """
+from pydantic import BaseModel
+from automorph_sdk.jobs.buyer.batches import plan_batch
+
+class Order(BaseModel):
+    words: set[str]
+
+words = set("abcdefgh")
+tasks = [{"task": "t", "input": each} for each in ([words], Order(words=words))]
+print(plan_batch("-", tasks, {"budget": 900})[0])
+"""
+    names = {
+        subprocess.check_output([sys.executable, "-c", script], env=os.environ | {"PYTHONHASHSEED": seed})
+        for seed in "12"
+    }
+    assert len(names) == 1

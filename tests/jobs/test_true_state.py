@@ -14,13 +14,16 @@ from automorph_sdk import (
     InvalidArgumentsError,
     JobError,
     PolicyBlockError,
+    StoreError,
     ToolError,
 )
 from automorph_sdk.client import register_new_agent
 from automorph_sdk.guard import Budget, Guard
 from automorph_sdk.jobs import Job, JobStore, PurchaseState, SaleState, hire
 from automorph_sdk.jobs.buyer import terms
+from automorph_sdk.jobs.records import JobRecord
 from automorph_sdk.jobs.states import TRANSITIONS
+from automorph_sdk.money.bills import Bill
 from automorph_sdk.store import Transaction
 from tests.jobs.proxy import Proxy
 from tests.jobs.support import (
@@ -341,3 +344,12 @@ async def test_an_approval_outlives_the_process_that_asked_for_it(world, bidder,
     client.guard.approvals.approve(pending.value.approval_id)
     await (await Job.load(client, job.id)).fund()
     assert [each.status for each in client.guard.approvals.recent()] == ["used"]
+
+
+@pytest.mark.parametrize("parse", [JobRecord.from_json, Bill.from_json])
+@pytest.mark.parametrize(
+    "text", ['{"role": "buy', "[]", '{"role": "buyer", "state": "draft", "payments": 1}']
+)
+def test_a_damaged_row_is_named(parse, text):
+    with pytest.raises(StoreError, match="in the store is damaged"):
+        parse(text)
