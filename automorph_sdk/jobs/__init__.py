@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from automorph_sdk._lazy import lazy_exports
 
 _EXPORTS = {
-    "buyer.bids": ["Bid"],
+    "buyer.steps.bids": ["Bid"],
     "buyer.batches": ["hire_many"],
     "buyer.blocking": ["SyncJob", "hire_many_sync", "hire_sync", "submit_sync"],
     "worker": ["Worker"],
@@ -30,7 +30,6 @@ _EXPORTS = {
 
 if TYPE_CHECKING:
     from automorph_sdk.jobs.buyer.batches import hire_many as hire_many
-    from automorph_sdk.jobs.buyer.bids import Bid as Bid
     from automorph_sdk.jobs.buyer.blocking import (
         SyncJob as SyncJob,
         hire_many_sync as hire_many_sync,
@@ -39,6 +38,7 @@ if TYPE_CHECKING:
     )
     from automorph_sdk.jobs.buyer.hiring import hire as hire, submit as submit
     from automorph_sdk.jobs.buyer.job import Job as Job
+    from automorph_sdk.jobs.buyer.steps.bids import Bid as Bid
     from automorph_sdk.jobs.records import (
         JobRecord as JobRecord,
         PurchaseRecord as PurchaseRecord,

@@ -13,10 +13,10 @@ from automorph_sdk.errors import AutomorphError, InvalidArgumentsError
 from automorph_sdk.guard.halts import Halt
 from automorph_sdk.jobs import queue as job_queue
 from automorph_sdk.jobs.buyer.driver import Chooser
-from automorph_sdk.jobs.buyer.maturity import clocks
+from automorph_sdk.jobs.buyer.steps.maturity import clocks
+from automorph_sdk.jobs.buyer.steps.verdicts import Check
 from automorph_sdk.jobs.buyer.terms import check_functions, check_seconds
 from automorph_sdk.jobs.buyer.unattended import Unattended
-from automorph_sdk.jobs.buyer.verdicts import Check
 from automorph_sdk.jobs.events import MOST_WOKEN_BLINDLY
 from automorph_sdk.jobs.lease import Leases
 from automorph_sdk.jobs.records import JobRecord, PurchaseRecord, Step

@@ -263,7 +263,7 @@ async def test_the_marketplaces_word_ends_no_refund_and_a_small_one_fits_its_fee
     async def refunded(_job):
         return {"status": "refunded"}
 
-    monkeypatch.setattr("automorph_sdk.jobs.buyer.ending.read_escrow", refunded)
+    monkeypatch.setattr("automorph_sdk.jobs.buyer.steps.ending.read_escrow", refunded)
     assert (await job.run()).state == "refund_due"
     node.esplora.fee_rate = 50
     await market.mine(144)

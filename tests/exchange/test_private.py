@@ -16,7 +16,7 @@ from pydantic import BaseModel
 
 from automorph_sdk import InvalidArgumentsError, JobError, Worker, submit
 from automorph_sdk.jobs import Job, hire
-from automorph_sdk.jobs.buyer import private
+from automorph_sdk.jobs.buyer.steps import private
 from tests.exchange.other_client import http
 from tests.exchange.support import QUICK, SECRET, other_seller, reverse, send, stored, win
 from tests.jobs.proxy import Proxy

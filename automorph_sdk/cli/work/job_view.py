@@ -19,10 +19,10 @@ from automorph_sdk.common.amounts import describe_amount
 from automorph_sdk.common.callbacks import call_back
 from automorph_sdk.common.commands import command_line
 from automorph_sdk.errors import AutomorphError, JobError
-from automorph_sdk.jobs.buyer.bids import Bid
 from automorph_sdk.jobs.buyer.driver import Plan
 from automorph_sdk.jobs.buyer.hiring import next_attempt_of
 from automorph_sdk.jobs.buyer.job import Job
+from automorph_sdk.jobs.buyer.steps.bids import Bid
 from automorph_sdk.jobs.program import Program
 from automorph_sdk.jobs.records import Step
 from automorph_sdk.jobs.runtime import JobRuntime

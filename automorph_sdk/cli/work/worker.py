@@ -11,7 +11,7 @@ from automorph_sdk.cli.work.job_options import parse_program, passes
 from automorph_sdk.cli.work.job_view import one_line, show_line
 from automorph_sdk.client.profile import Profile
 from automorph_sdk.common.service import Service
-from automorph_sdk.jobs.buyer.verdicts import Check
+from automorph_sdk.jobs.buyer.steps.verdicts import Check
 from automorph_sdk.jobs.queue import DEFAULT_QUEUE
 from automorph_sdk.jobs.records import JobRecord, Step
 from automorph_sdk.jobs.worker import Worker

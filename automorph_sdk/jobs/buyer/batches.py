@@ -24,9 +24,9 @@ from automorph_sdk.jobs.buyer.drafts import save_draft
 from automorph_sdk.jobs.buyer.driver import Chooser, Plan
 from automorph_sdk.jobs.buyer.hiring import follow_attempts, queue_fields, require_wallet
 from automorph_sdk.jobs.buyer.job import Job
-from automorph_sdk.jobs.buyer.private import private_terms
+from automorph_sdk.jobs.buyer.steps.private import private_terms
+from automorph_sdk.jobs.buyer.steps.verdicts import Check
 from automorph_sdk.jobs.buyer.terms import Terms, check_functions, draft
-from automorph_sdk.jobs.buyer.verdicts import Check
 from automorph_sdk.jobs.records import JobRecord, Step, digest_of
 from automorph_sdk.jobs.runtime import JobRuntime, StoreLike
 from automorph_sdk.money import Wallet

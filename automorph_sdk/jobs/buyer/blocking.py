@@ -11,8 +11,8 @@ from automorph_sdk.jobs.buyer.batches import BatchTask, hire_many
 from automorph_sdk.jobs.buyer.driver import Chooser
 from automorph_sdk.jobs.buyer.hiring import hire, submit
 from automorph_sdk.jobs.buyer.job import Job
+from automorph_sdk.jobs.buyer.steps.verdicts import Check
 from automorph_sdk.jobs.buyer.terms import Terms
-from automorph_sdk.jobs.buyer.verdicts import Check
 from automorph_sdk.jobs.buyer.view import JobView
 from automorph_sdk.jobs.records import JobRecord, Step
 from automorph_sdk.jobs.runtime import StoreLike

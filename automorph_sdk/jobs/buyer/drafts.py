@@ -6,9 +6,9 @@ from typing import Any
 
 from automorph_sdk.client.async_client import AutomorphClient
 from automorph_sdk.errors import JobError
-from automorph_sdk.jobs.buyer import private
-from automorph_sdk.jobs.buyer.ending import CANCELLED_BY_BUYER
 from automorph_sdk.jobs.buyer.purchase import Purchase
+from automorph_sdk.jobs.buyer.steps import private
+from automorph_sdk.jobs.buyer.steps.ending import CANCELLED_BY_BUYER
 from automorph_sdk.jobs.buyer.terms import draft, parent_job, require_same_terms, successor_id
 from automorph_sdk.jobs.records import JobRecord, PurchaseRecord
 from automorph_sdk.jobs.runtime import JobRuntime, StoreLike

@@ -10,10 +10,11 @@ from typing import TypeVar
 from automorph_sdk.common.callbacks import call_back
 from automorph_sdk.errors import AutomorphError, ConnectionFailedError, JobError
 from automorph_sdk.guard.context import acting
-from automorph_sdk.jobs.buyer import ending, funding, posting, private, refunds, refusals, verdicts
-from automorph_sdk.jobs.buyer.bids import Auction, Bid
-from automorph_sdk.jobs.buyer.delivery import Inbox
+from automorph_sdk.jobs.buyer import refusals
 from automorph_sdk.jobs.buyer.purchase import NOW, NextLook, Purchase
+from automorph_sdk.jobs.buyer.steps import ending, funding, posting, private, refunds, verdicts
+from automorph_sdk.jobs.buyer.steps.bids import Auction, Bid
+from automorph_sdk.jobs.buyer.steps.delivery import Inbox
 from automorph_sdk.jobs.retries import through_outages
 from automorph_sdk.jobs.states import PurchaseState as State
 from automorph_sdk.jobs.store import RecordedDecision

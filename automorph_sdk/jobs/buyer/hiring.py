@@ -11,8 +11,8 @@ from automorph_sdk.guard.call import printable
 from automorph_sdk.jobs.buyer.drafts import open_purchase, save_draft
 from automorph_sdk.jobs.buyer.driver import Chooser, Plan
 from automorph_sdk.jobs.buyer.job import Job
+from automorph_sdk.jobs.buyer.steps.verdicts import Check
 from automorph_sdk.jobs.buyer.terms import Terms, check_functions
-from automorph_sdk.jobs.buyer.verdicts import Check
 from automorph_sdk.jobs.queue import DEFAULT_QUEUE
 from automorph_sdk.jobs.records import JobRecord, Step
 from automorph_sdk.jobs.runtime import JobRuntime, StoreLike

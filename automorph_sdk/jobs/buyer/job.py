@@ -8,14 +8,14 @@ from automorph_sdk.client.async_client import AutomorphClient
 from automorph_sdk.errors import AutomorphError, InvalidArgumentsError, JobError, StoreError
 from automorph_sdk.escrow.refunds import RefundOutcome
 from automorph_sdk.jobs import marketplace
-from automorph_sdk.jobs.buyer import ending, funding, posting, refunds, verdicts
-from automorph_sdk.jobs.buyer.bids import Bid
 from automorph_sdk.jobs.buyer.drafts import open_purchase, save_draft
 from automorph_sdk.jobs.buyer.driver import Chooser, Driver, Plan
 from automorph_sdk.jobs.buyer.purchase import NextLook, Purchase
 from automorph_sdk.jobs.buyer.refunding.unrecorded import refund_unrecorded
+from automorph_sdk.jobs.buyer.steps import ending, funding, posting, refunds, verdicts
+from automorph_sdk.jobs.buyer.steps.bids import Bid
+from automorph_sdk.jobs.buyer.steps.verdicts import Check
 from automorph_sdk.jobs.buyer.terms import Terms, check_functions, check_seconds
-from automorph_sdk.jobs.buyer.verdicts import Check
 from automorph_sdk.jobs.buyer.view import JobView
 from automorph_sdk.jobs.runtime import JobRuntime, StoreLike
 from automorph_sdk.jobs.states import PurchaseState

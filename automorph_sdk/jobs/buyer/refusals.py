@@ -10,9 +10,9 @@ from automorph_sdk.errors import (
     PolicyBlockError,
 )
 from automorph_sdk.guard import ApprovalPendingError, OverBudgetError
-from automorph_sdk.jobs.buyer import posting
-from automorph_sdk.jobs.buyer.ending import cancel_if_unpaid
 from automorph_sdk.jobs.buyer.purchase import NextLook, Purchase
+from automorph_sdk.jobs.buyer.steps import posting
+from automorph_sdk.jobs.buyer.steps.ending import cancel_if_unpaid
 from automorph_sdk.jobs.retries import is_outage
 from automorph_sdk.jobs.states import PurchaseState
 from automorph_sdk.money import NotPaidError

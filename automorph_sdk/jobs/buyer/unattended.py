@@ -15,7 +15,7 @@ from automorph_sdk.guard.context import acting
 from automorph_sdk.jobs.buyer.drafts import open_purchase
 from automorph_sdk.jobs.buyer.driver import Chooser, Driver, Plan
 from automorph_sdk.jobs.buyer.purchase import NextLook, Purchase
-from automorph_sdk.jobs.buyer.verdicts import Check
+from automorph_sdk.jobs.buyer.steps.verdicts import Check
 from automorph_sdk.jobs.events import spread_seconds
 from automorph_sdk.jobs.lease import Leases
 from automorph_sdk.jobs.records import JobRecord, PurchaseRecord, Step

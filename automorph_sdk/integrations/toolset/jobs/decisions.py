@@ -11,10 +11,10 @@ from automorph_sdk.guard import Guard
 from automorph_sdk.integrations.toolset.approvals import PERSONS_JOB, admitted
 from automorph_sdk.integrations.toolset.jobs.following import as_its_model
 from automorph_sdk.integrations.toolset.owners import poster_of
-from automorph_sdk.jobs.buyer import refunds
 from automorph_sdk.jobs.buyer.job import Job
-from automorph_sdk.jobs.buyer.maturity import still_to_go
 from automorph_sdk.jobs.buyer.purchase import Purchase
+from automorph_sdk.jobs.buyer.steps import refunds
+from automorph_sdk.jobs.buyer.steps.maturity import still_to_go
 from automorph_sdk.jobs.states import PurchaseState as State
 from automorph_sdk.signing.jsontext import JsonObject
 

@@ -11,10 +11,10 @@ from automorph_sdk.guard.context import acting
 from automorph_sdk.integrations.toolset.approvals import OWN_JOB_NEEDS_APPROVAL
 from automorph_sdk.integrations.toolset.catalog import DEFAULT_WAIT
 from automorph_sdk.integrations.toolset.jobs.views import awaits_choice, bids_are_in_at, progress_of
-from automorph_sdk.jobs.buyer import ending
 from automorph_sdk.jobs.buyer.drafts import open_purchase
 from automorph_sdk.jobs.buyer.driver import Driver, Plan
 from automorph_sdk.jobs.buyer.purchase import NextLook, Purchase
+from automorph_sdk.jobs.buyer.steps import ending
 from automorph_sdk.jobs.records import PurchaseRecord
 from automorph_sdk.jobs.states import PurchaseState as State
 

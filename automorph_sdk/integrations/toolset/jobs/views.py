@@ -7,9 +7,9 @@ from contextlib import suppress
 from automorph_sdk.exchange.archive import result_facts
 from automorph_sdk.integrations.toolset.replies import Replies, Reply
 from automorph_sdk.integrations.toolset.untrusted import marked, untrusted
-from automorph_sdk.jobs.buyer.bids import Auction, Bid
-from automorph_sdk.jobs.buyer.ending import CANCELLED_BY_BUYER
 from automorph_sdk.jobs.buyer.purchase import Purchase
+from automorph_sdk.jobs.buyer.steps.bids import Auction, Bid
+from automorph_sdk.jobs.buyer.steps.ending import CANCELLED_BY_BUYER
 from automorph_sdk.jobs.records import PurchaseRecord
 from automorph_sdk.jobs.states import PurchaseState as State
 from automorph_sdk.signing.jsontext import JsonObject

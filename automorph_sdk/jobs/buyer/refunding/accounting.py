@@ -5,10 +5,10 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from automorph_sdk.errors import EscrowError
-from automorph_sdk.jobs.buyer.funding import PAYING_AGAIN
-from automorph_sdk.jobs.buyer.maturity import chain_of
 from automorph_sdk.jobs.buyer.purchase import Purchase
 from automorph_sdk.jobs.buyer.refunding.transactions import batch_of, leave_batch
+from automorph_sdk.jobs.buyer.steps.funding import PAYING_AGAIN
+from automorph_sdk.jobs.buyer.steps.maturity import chain_of
 from automorph_sdk.money.accounts import Accounts, Kind, Movement
 from automorph_sdk.money.chain import Coin
 from automorph_sdk.ptlc.address import parse_address

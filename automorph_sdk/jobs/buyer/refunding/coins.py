@@ -4,8 +4,8 @@ from contextlib import suppress
 
 from automorph_sdk.errors import ConnectionFailedError
 from automorph_sdk.escrow.refunds import unspent_coins
-from automorph_sdk.jobs.buyer.maturity import chain_of
 from automorph_sdk.jobs.buyer.purchase import Purchase
+from automorph_sdk.jobs.buyer.steps.maturity import chain_of
 from automorph_sdk.money.chain import Coin
 from automorph_sdk.ptlc import EscrowInfo
 

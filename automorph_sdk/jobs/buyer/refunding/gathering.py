@@ -6,9 +6,9 @@ import time
 from collections.abc import Awaitable, Callable
 
 from automorph_sdk.errors import AutomorphError
-from automorph_sdk.jobs.buyer.maturity import chain_of
 from automorph_sdk.jobs.buyer.purchase import Purchase
 from automorph_sdk.jobs.buyer.refunding.transactions import batch_of
+from automorph_sdk.jobs.buyer.steps.maturity import chain_of
 from automorph_sdk.jobs.lease import Leases
 from automorph_sdk.jobs.records import PurchaseRecord
 from automorph_sdk.jobs.states import PurchaseState

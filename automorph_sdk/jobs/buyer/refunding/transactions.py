@@ -7,9 +7,9 @@ from contextlib import suppress
 from automorph_sdk import ptlc
 from automorph_sdk.errors import ConnectionFailedError, ToolError
 from automorph_sdk.escrow.refunds import sign_refund
-from automorph_sdk.jobs.buyer.maturity import chain_of
 from automorph_sdk.jobs.buyer.purchase import Purchase
 from automorph_sdk.jobs.buyer.refunding.coins import escrow_coins
+from automorph_sdk.jobs.buyer.steps.maturity import chain_of
 from automorph_sdk.money.chain import BUMP_AFTER_BLOCKS, FEE_TARGET, AsyncChain, raised_rate
 from automorph_sdk.money.refund_batches import RefundBatch, RefundBatches, RefundVersion
 from automorph_sdk.money.wallet import DEFAULT_MAX_FEE_RATE

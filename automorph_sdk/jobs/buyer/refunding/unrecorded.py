@@ -5,10 +5,10 @@ from contextlib import suppress
 from automorph_sdk.errors import ConnectionFailedError, StoreError, ToolError
 from automorph_sdk.escrow.book import EscrowBook
 from automorph_sdk.escrow.refunds import RefundOutcome, refund_request, sign_refund
-from automorph_sdk.jobs.buyer.ending import PAID_OUT
 from automorph_sdk.jobs.buyer.purchase import Purchase
 from automorph_sdk.jobs.buyer.refunding import transactions
-from automorph_sdk.jobs.buyer.refunds import own_address
+from automorph_sdk.jobs.buyer.steps.ending import PAID_OUT
+from automorph_sdk.jobs.buyer.steps.refunds import own_address
 from automorph_sdk.ptlc.payout import pays_key
 
 

@@ -6,9 +6,9 @@ import time
 from automorph_sdk.common.amounts import describe_amount
 from automorph_sdk.errors import EscrowError, InvalidArgumentsError, JobError, ToolError
 from automorph_sdk.jobs.answers import read_request, whole
-from automorph_sdk.jobs.buyer.maturity import clocks
-from automorph_sdk.jobs.buyer.private import require_live_link
 from automorph_sdk.jobs.buyer.purchase import FRESH_SECONDS, Purchase
+from automorph_sdk.jobs.buyer.steps.maturity import clocks
+from automorph_sdk.jobs.buyer.steps.private import require_live_link
 from automorph_sdk.jobs.buyer.terms import DEFAULT_MAX_FEE
 from automorph_sdk.jobs.runtime import ABOUT_SECONDS
 from automorph_sdk.money import Payment, WalletAdapter

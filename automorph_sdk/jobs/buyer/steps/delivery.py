@@ -14,8 +14,8 @@ from automorph_sdk.exchange.reports import IN_PROGRESS, Body, Report, read_repor
 from automorph_sdk.exchange.results import reported_failure
 from automorph_sdk.exchange.values import extract_files
 from automorph_sdk.jobs.answers import rows
-from automorph_sdk.jobs.buyer import private, seller_keys, verdicts
 from automorph_sdk.jobs.buyer.purchase import NextLook, Purchase
+from automorph_sdk.jobs.buyer.steps import private, seller_keys, verdicts
 from automorph_sdk.jobs.records import digest_of
 from automorph_sdk.jobs.states import PurchaseState
 from automorph_sdk.signing.jsontext import JsonObject

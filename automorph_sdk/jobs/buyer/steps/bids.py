@@ -13,9 +13,9 @@ from automorph_sdk.errors import InvalidBlobError, JobError, ToolError
 from automorph_sdk.exchange.messages import split_bid
 from automorph_sdk.exchange.results import open_sample
 from automorph_sdk.jobs.answers import rows, whole
-from automorph_sdk.jobs.buyer import private, seller_keys
-from automorph_sdk.jobs.buyer.ending import cancel
 from automorph_sdk.jobs.buyer.purchase import FRESH_SECONDS, NextLook, Purchase
+from automorph_sdk.jobs.buyer.steps import private, seller_keys
+from automorph_sdk.jobs.buyer.steps.ending import cancel
 from automorph_sdk.jobs.marketplace import write_once
 from automorph_sdk.jobs.reputation import SellerRecord
 from automorph_sdk.jobs.states import PurchaseState

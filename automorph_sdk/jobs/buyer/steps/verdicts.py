@@ -8,8 +8,8 @@ from typing import Any
 
 from automorph_sdk.common.callbacks import call_back
 from automorph_sdk.errors import JobError
-from automorph_sdk.jobs.buyer import ending, private
 from automorph_sdk.jobs.buyer.purchase import Purchase
+from automorph_sdk.jobs.buyer.steps import ending, private
 from automorph_sdk.jobs.buyer.terms import next_attempt
 from automorph_sdk.jobs.handle import begin
 from automorph_sdk.jobs.records import PurchaseRecord

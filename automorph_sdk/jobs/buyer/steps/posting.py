@@ -9,8 +9,8 @@ from automorph_sdk.common.times import timestamp
 from automorph_sdk.errors import ConnectionFailedError, GuardError, InvalidArgumentsError, ToolError
 from automorph_sdk.guard.context import acting
 from automorph_sdk.jobs.answers import rows, seconds_of
-from automorph_sdk.jobs.buyer import ending, private, quotes
 from automorph_sdk.jobs.buyer.purchase import Purchase
+from automorph_sdk.jobs.buyer.steps import ending, private, quotes
 from automorph_sdk.jobs.buyer.terms import request_arguments
 from automorph_sdk.jobs.states import PurchaseState
 from automorph_sdk.money.payments import square_reservations

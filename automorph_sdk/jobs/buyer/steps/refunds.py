@@ -17,12 +17,12 @@ from automorph_sdk.errors import (
     ToolError,
 )
 from automorph_sdk.escrow.refunds import RefundOutcome, refund_request, sign_refund
-from automorph_sdk.jobs.buyer.ending import end_if_settled, end_refunded, end_refunded_unseen
-from automorph_sdk.jobs.buyer.maturity import chain_of, still_to_go
 from automorph_sdk.jobs.buyer.purchase import NextLook, Purchase
 from automorph_sdk.jobs.buyer.refunding import accounting, transactions
 from automorph_sdk.jobs.buyer.refunding.coins import coins_to_refund, escrow_coins, spent_for_good
 from automorph_sdk.jobs.buyer.refunding.gathering import gather, gathering_name
+from automorph_sdk.jobs.buyer.steps.ending import end_if_settled, end_refunded, end_refunded_unseen
+from automorph_sdk.jobs.buyer.steps.maturity import chain_of, still_to_go
 from automorph_sdk.jobs.states import PurchaseState as State
 from automorph_sdk.money.payments import square_reservations
 from automorph_sdk.ptlc.taproot import FIRST_TIMESTAMP

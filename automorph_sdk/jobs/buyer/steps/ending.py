@@ -8,12 +8,12 @@ from typing import Any
 from automorph_sdk.common import observer
 from automorph_sdk.errors import AutomorphError, GuardError, InvalidArgumentsError, JobError, ToolError
 from automorph_sdk.guard.context import acting
-from automorph_sdk.jobs.buyer import private
-from automorph_sdk.jobs.buyer.funding import abandon_bill, recover_bill
 from automorph_sdk.jobs.buyer.purchase import Purchase
 from automorph_sdk.jobs.buyer.refunding import accounting
 from automorph_sdk.jobs.buyer.refunding.coins import spent_for_good
 from automorph_sdk.jobs.buyer.refunding.transactions import leave_batch
+from automorph_sdk.jobs.buyer.steps import private
+from automorph_sdk.jobs.buyer.steps.funding import abandon_bill, recover_bill
 from automorph_sdk.jobs.marketplace import rate, read_escrow, write_once
 from automorph_sdk.jobs.states import PurchaseState
 from automorph_sdk.money.payments import square_reservations

@@ -6,9 +6,9 @@ from typing import Any
 
 from automorph_sdk.common.amounts import describe_amount
 from automorph_sdk.errors import ConnectionFailedError, EscrowError, JobError, ToolError
-from automorph_sdk.jobs.buyer.maturity import chain_of, estimate_maturity
 from automorph_sdk.jobs.buyer.purchase import NextLook, Purchase
-from automorph_sdk.jobs.buyer.quotes import quote, require_durability
+from automorph_sdk.jobs.buyer.steps.maturity import chain_of, estimate_maturity
+from automorph_sdk.jobs.buyer.steps.quotes import quote, require_durability
 from automorph_sdk.jobs.marketplace import read_escrow, write_once
 from automorph_sdk.jobs.states import PurchaseState as State
 from automorph_sdk.money import NotPaidError, Payment, PaymentUnknownError
