@@ -22,7 +22,7 @@ class Input(msgspec.Struct, forbid_unknown_fields=True):
     """A misspelt `run` must not be taken to mean everything."""
 
 
-class Run(Input):
+class RunChoice(Input):
     run: Text | None = None
 
 

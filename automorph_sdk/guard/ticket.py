@@ -19,7 +19,7 @@ from automorph_sdk.guard.admission import once
 from automorph_sdk.guard.admission.judging import Handling
 from automorph_sdk.guard.budgets.budgets import Budgets
 from automorph_sdk.guard.budgets.ledger import Ledger
-from automorph_sdk.guard.budgets.marketplace import Report, read_answer
+from automorph_sdk.guard.budgets.marketplace import ReportedMoney, read_answer
 from automorph_sdk.guard.budgets.rows import MAIN, Exact, exact
 from automorph_sdk.guard.call import Call, amount_in
 from automorph_sdk.guard.context import Context
@@ -158,7 +158,7 @@ class Ticket:
         if self._handling.key:
             once.release(tx, self.id)
 
-    def _settle(self, ledger: Ledger, report: Report, cost: Exact | None) -> bool:
+    def _settle(self, ledger: Ledger, report: ReportedMoney, cost: Exact | None) -> bool:
         """Return whether the call cost more than was admitted."""
         spend = self.call.spend
         assert spend is not None

@@ -15,7 +15,7 @@ from automorph_sdk.integrations.gate import (
     require_kind,
     with_methods,
 )
-from automorph_sdk.integrations.offer import Client, MarketOptions, Offer, offers
+from automorph_sdk.integrations.offer import Client, MarketOptions, OfferedTool, offers
 from automorph_sdk.integrations.toolset import Reply
 from automorph_sdk.tools.schema import Schema
 
@@ -23,9 +23,9 @@ _WAYS_IN = ("run", "arun", "to_structured_tool")
 
 
 class MarketplaceTool(BaseTool):
-    _offer: Offer
+    _offer: OfferedTool
 
-    def __init__(self, offer: Offer) -> None:
+    def __init__(self, offer: OfferedTool) -> None:
         model = offer.arguments_model(_nullable(offer.parameters))
         super().__init__(
             name=offer.name, description=offer.description, args_schema=model, cache_function=_never

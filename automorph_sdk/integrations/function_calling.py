@@ -12,30 +12,30 @@ from automorph_sdk.common.names import did_you_mean
 from automorph_sdk.errors import InvalidArgumentsError
 from automorph_sdk.integrations.call_keys import called_as
 from automorph_sdk.integrations.gate import Function, Gate, GuardOptions, disguised, gates, is_async
-from automorph_sdk.integrations.offer import Client, MarketOptions, Offer, offers
+from automorph_sdk.integrations.offer import Client, MarketOptions, OfferedTool, offers
 from automorph_sdk.integrations.toolset import Reply
 from automorph_sdk.integrations.toolset.arguments import read_arguments
 from automorph_sdk.integrations.toolset.replies import failure
 
 
-def marketplace_tools(client: Client, **options: Unpack[MarketOptions]) -> list[Offer]:
+def marketplace_tools(client: Client, **options: Unpack[MarketOptions]) -> list[OfferedTool]:
     """The marketplace's tools, for the functions below."""
     return offers(client, **options)
 
 
-def guard_tools(tools: Iterable[Function], **options: Unpack[GuardOptions]) -> list[Offer]:
+def guard_tools(tools: Iterable[Function], **options: Unpack[GuardOptions]) -> list[OfferedTool]:
     """Make guarded tools of functions. Their type hints give the schemas, and their docstrings the rest."""
     return [_guarded(*pair) for pair in gates(tools, _name_of, lambda reply: reply, **options)]
 
 
-def openai_chat_definitions(tools: Iterable[Offer]) -> list[Any]:
+def openai_chat_definitions(tools: Iterable[OfferedTool]) -> list[Any]:
     """`tools=` for Chat Completions."""
     return [
         {"type": "function", "function": _definition(tool, "parameters")} for tool in _by_name(tools).values()
     ]
 
 
-def openai_responses_definitions(tools: Iterable[Offer]) -> list[Any]:
+def openai_responses_definitions(tools: Iterable[OfferedTool]) -> list[Any]:
     """`tools=` for the Responses API."""
     return [
         {"type": "function", **_definition(tool, "parameters"), "strict": False}
@@ -43,12 +43,12 @@ def openai_responses_definitions(tools: Iterable[Offer]) -> list[Any]:
     ]
 
 
-def anthropic_definitions(tools: Iterable[Offer]) -> list[Any]:
+def anthropic_definitions(tools: Iterable[OfferedTool]) -> list[Any]:
     """`tools=` for the Messages API."""
     return [_definition(tool, "input_schema") for tool in _by_name(tools).values()]
 
 
-async def answer(tools: Iterable[Offer], call: Any) -> Any:
+async def answer(tools: Iterable[OfferedTool], call: Any) -> Any:
     """Run a model's tool call, an SDK object or a dict, and return what goes back to that API."""
     asked = _read(call)
     tool = _find(tools, asked.name)
@@ -56,7 +56,7 @@ async def answer(tools: Iterable[Offer], call: Any) -> Any:
         return asked.message(tool if isinstance(tool, Reply) else await tool.call(asked.arguments))
 
 
-def answer_sync(tools: Iterable[Offer], call: Any) -> Any:
+def answer_sync(tools: Iterable[OfferedTool], call: Any) -> Any:
     asked = _read(call)
     tool = _find(tools, asked.name)
     with called_as(asked.id):
@@ -96,7 +96,7 @@ def _read(call: Any) -> _Asked:
     )
 
 
-def _find(tools: Iterable[Offer], name: str) -> Offer | Reply:
+def _find(tools: Iterable[OfferedTool], name: str) -> OfferedTool | Reply:
     named = _by_name(tools)
     message = f"there is no tool called {name!r:.60}"
     return named.get(name) or failure(
@@ -104,17 +104,17 @@ def _find(tools: Iterable[Offer], name: str) -> Offer | Reply:
     )
 
 
-def _by_name(tools: Iterable[Offer]) -> Mapping[str, Offer]:
-    named: dict[str, Offer] = {}
+def _by_name(tools: Iterable[OfferedTool]) -> Mapping[str, OfferedTool]:
+    named: dict[str, OfferedTool] = {}
     for tool in tools:
-        if not isinstance(tool, Offer):
+        if not isinstance(tool, OfferedTool):
             raise InvalidArgumentsError("each tool must come from marketplace_tools or guard_tools")
         if named.setdefault(tool.name, tool) is not tool:
             raise InvalidArgumentsError(f"two tools are called {tool.name}")
     return named
 
 
-def _definition(tool: Offer, schema_key: str) -> dict[str, Any]:
+def _definition(tool: OfferedTool, schema_key: str) -> dict[str, Any]:
     return {"name": tool.name, "description": tool.description, schema_key: tool.parameters}
 
 
@@ -124,7 +124,7 @@ def _name_of(function: Function) -> str:
     return function.__name__
 
 
-def _guarded(function: Function, gate: Gate) -> Offer:
+def _guarded(function: Function, gate: Gate) -> OfferedTool:
     name, guarded = function.__name__, gate.wrap(function)
     try:
         parser: TypeAdapter[Any] = TypeAdapter(disguised(lambda **given: given, function))  # type: ignore[arg-type]
@@ -155,7 +155,7 @@ def _guarded(function: Function, gate: Gate) -> Offer:
             return given
         return _reply(asyncio.run(guarded(**given)) if is_async(guarded) else guarded(**given))
 
-    return Offer(name, inspect.getdoc(function) or "", parameters, call, call_sync)
+    return OfferedTool(name, inspect.getdoc(function) or "", parameters, call, call_sync)
 
 
 def _reply(result: Any) -> Reply:

@@ -23,7 +23,7 @@ class MarketOptions(TypedDict, total=False):
     folders: Iterable[Folder] | Folder
 
 
-class Offer(NamedTuple):
+class OfferedTool(NamedTuple):
     """One tool. Its calls take the arguments as a mapping or as JSON text."""
 
     name: str
@@ -55,10 +55,10 @@ class Offer(NamedTuple):
         return create_model(self.name, __config__=ConfigDict(extra="allow"), **fields)
 
 
-def offers(client: Client, **options: Unpack[MarketOptions]) -> list[Offer]:
+def offers(client: Client, **options: Unpack[MarketOptions]) -> list[OfferedTool]:
     toolset = KeyedToolset(client, **options)
     return [
-        Offer(
+        OfferedTool(
             tool.name,
             tool.description,
             tool.parameters,

@@ -11,7 +11,7 @@ from agents.tool_context import ToolContext
 from automorph_sdk.errors import InvalidArgumentsError
 from automorph_sdk.integrations.call_keys import called_as
 from automorph_sdk.integrations.gate import Function, Gate, GuardOptions, gates, require_kind, without
-from automorph_sdk.integrations.offer import Client, MarketOptions, Offer, offers
+from automorph_sdk.integrations.offer import Client, MarketOptions, OfferedTool, offers
 from automorph_sdk.integrations.toolset.arguments import read_arguments
 from automorph_sdk.integrations.toolset.replies import failure
 
@@ -27,7 +27,7 @@ def guard_tools(tools: Iterable[FunctionTool], **options: Unpack[GuardOptions]) 
     return [_guarded(*pair) for pair in gates(checked, lambda tool: tool.name, **options)]
 
 
-def _tool(offer: Offer) -> FunctionTool:
+def _tool(offer: OfferedTool) -> FunctionTool:
     async def invoke(context: ToolContext[Any], arguments: str) -> str:
         return (await offer.call(arguments)).text
 

@@ -12,7 +12,7 @@ import orjson
 
 from automorph_sdk.common.times import timestamp
 from automorph_sdk.journal.archive import Start, read_start
-from automorph_sdk.journal.chain import Chain, Head
+from automorph_sdk.journal.chain import HashChain, Head
 from automorph_sdk.journal.entries import HASH_SUFFIX, Damaged, run_of
 from automorph_sdk.journal.reading import END, pages
 from automorph_sdk.journal.statements import Checkpoint
@@ -84,7 +84,7 @@ class Audit:
         self._runs = defaultdict[bytes, Any](sha256)
         self._key_id: bytes | None = None
 
-    def verify(self, stored: Chain) -> Verification:
+    def verify(self, stored: HashChain) -> Verification:
         start = None
         try:
             try:

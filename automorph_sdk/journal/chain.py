@@ -41,7 +41,7 @@ class Head(NamedTuple):
     key: SigningKey
 
 
-class Chain:
+class HashChain:
     def __init__(self, store: Store, key_file: str | os.PathLike[str] | None) -> None:
         store.declare_lazily("journal", _TABLES, _VERSION_2)
         key_path, witness_path = _locate(store, key_file)

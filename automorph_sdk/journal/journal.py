@@ -16,7 +16,7 @@ from automorph_sdk.journal import reading
 from automorph_sdk.journal.archive import Archive, Start, archived_lines, read_start
 from automorph_sdk.journal.audit import Audit, write_export
 from automorph_sdk.journal.backlog import WAIT_SECONDS, Backlog
-from automorph_sdk.journal.chain import Chain, Head
+from automorph_sdk.journal.chain import HashChain, Head
 from automorph_sdk.journal.entries import (
     GENESIS,
     PRUNING,
@@ -53,7 +53,7 @@ class Journal:
         self, store: Store | str | os.PathLike[str], *, key_file: str | os.PathLike[str] | None = None
     ) -> None:
         self.store = store if isinstance(store, Store) else Store(store)
-        self._chain = Chain(self.store, key_file)
+        self._chain = HashChain(self.store, key_file)
         self._backlog = Backlog()
         self._hidden: frozenset[str] = frozenset()
         self._copies = Copies()

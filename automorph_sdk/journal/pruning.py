@@ -13,7 +13,7 @@ from automorph_sdk.errors import StoreError
 from automorph_sdk.journal import reading
 from automorph_sdk.journal.archive import Archive, Start, read_start
 from automorph_sdk.journal.audit import write_export
-from automorph_sdk.journal.chain import Chain, Head
+from automorph_sdk.journal.chain import HashChain, Head
 from automorph_sdk.journal.entries import PRUNING, Damaged, Draft, Entry
 from automorph_sdk.store import Store
 
@@ -22,7 +22,7 @@ _DELETED_AT_ONCE = 5000
 
 def prune(
     store: Store,
-    chain: Chain,
+    chain: HashChain,
     ends: tuple[Start, Head],
     before: datetime,
     folder: Path,

@@ -8,7 +8,7 @@ _EXPORTS = {
     "accounts": ["Accounts", "Movement"],
     "adapter": ["WalletAdapter"],
     "bills": ["Bill", "declare_bills", "read_bill"],
-    "chain": ["AsyncChain", "Chain", "Coin", "Output", "Tip", "smallest_escrow"],
+    "chain": ["AsyncChain", "Chain", "ChainCoin", "Output", "Tip", "smallest_escrow"],
     "chains.connect": ["connect_chain"],
     "payments": ["Cashier"],
     "wallet": ["NotPaidError", "Payment", "PaymentUnknownError", "Wallet"],
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from automorph_sdk.money.chain import (
         AsyncChain as AsyncChain,
         Chain as Chain,
-        Coin as Coin,
+        ChainCoin as ChainCoin,
         Output as Output,
         Tip as Tip,
         smallest_escrow as smallest_escrow,

@@ -21,7 +21,7 @@ class Tip(NamedTuple):
     median_time: int
 
 
-class Coin(NamedTuple):
+class ChainCoin(NamedTuple):
     """An output that paid an address. A transaction in the mempool has 0 confirmations."""
 
     txid: str
@@ -60,7 +60,7 @@ class Chain(Protocol):
     def outputs(self, txid: str, /) -> Sequence[Output] | None:
         """Return a transaction's outputs in order, or None if it is unknown."""
 
-    def coins(self, address: str, /) -> Sequence[Coin]:
+    def coins(self, address: str, /) -> Sequence[ChainCoin]:
         """Return every coin ever paid to `address`, spent or not."""
 
     def broadcast(self, tx_hex: str, /) -> str:
@@ -90,7 +90,7 @@ class AsyncChain:
         outputs: Sequence[Output] | None = await call_back(self._chain.outputs, txid)
         return outputs
 
-    async def coins(self, address: str) -> Sequence[Coin]:
+    async def coins(self, address: str) -> Sequence[ChainCoin]:
         return list(await call_back(self._chain.coins, address))
 
     async def broadcast(self, tx_hex: str) -> str:

@@ -13,7 +13,7 @@ from embit.transaction import SIGHASH, Transaction, TransactionInput, Transactio
 from automorph_sdk.common.times import parse_time
 from automorph_sdk.errors import InvalidArgumentsError
 from automorph_sdk.money.accounts import Accounts, Kind, Movement
-from automorph_sdk.money.chain import Coin
+from automorph_sdk.money.chain import ChainCoin
 from automorph_sdk.money.chains.blocks import REPLACEABLE, read_transaction
 from automorph_sdk.money.chains.play import PlayChain
 from automorph_sdk.money.chains.server import ChainServer
@@ -30,7 +30,7 @@ _SWEEP_KINDS: tuple[Kind, ...] = ("sweep", "miner_fee")
 
 
 class KeyCoin(NamedTuple):
-    coin: Coin
+    coin: ChainCoin
     #: The descriptor of its address, with `{}` for the key.
     form: str
     script: bytes

@@ -44,7 +44,7 @@ class Stop(Action):
         return None
 
 
-class Switch(Action):
+class SetSwitches(Action, tag="switch"):
     switches: dict[str, bool | int]
     time_scale: float | None
 
@@ -80,4 +80,4 @@ class Announce(Action):
         return len(agents)
 
 
-GeneralAction = Status | Stop | Switch | Interrupt | Payouts | Announce
+GeneralAction = Status | Stop | SetSwitches | Interrupt | Payouts | Announce

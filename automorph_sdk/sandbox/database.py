@@ -42,8 +42,8 @@ def _matching(columns: Iterable[str]) -> str:
 
 class Table(Generic[R]):
     def __init__(self, connection: sqlite3.Connection, kind: type[R], *indexed: str) -> None:
-        self.name = f'"{kind.__name__.lower()}"'
-        self._noun = kind.__name__.lower()
+        self._noun = kind.__name__.removeprefix("Play").lower()
+        self.name = f'"{self._noun}"'
         self._execute = connection.execute
         self._decode = Decoder(kind).decode
         self._indexed = indexed
@@ -101,7 +101,7 @@ class Table(Generic[R]):
         raise ToolError(f"{self._noun} {record_id[:80]!r} not found")
 
 
-class Database:
+class MarketDatabase:
     def __init__(self, directory: Path | None) -> None:
         self._path = directory / FILE_NAME if directory else None
         try:
@@ -133,7 +133,7 @@ class Database:
         self.ratings = Table(connection, records.Rating, "request_id", "rated_agent")
         self.escrows = Table(connection, records.Escrow, "buyer", "provider", "funding_txid")
         self.accounts = Table(connection, records.Account)
-        self.transactions = Table(connection, records.Transaction, "key")
+        self.transactions = Table(connection, records.PlayTransaction, "key")
         self.invoices = Table(connection, records.Invoice)
         self.mempool = Table(connection, records.Unconfirmed)
         try:

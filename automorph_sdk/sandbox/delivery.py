@@ -10,7 +10,7 @@ from io import BytesIO
 import aiohttp
 import orjson
 
-from automorph_sdk.sandbox.market import Event
+from automorph_sdk.sandbox.market import OutgoingEvent
 
 log = logging.getLogger(__name__)
 
@@ -19,7 +19,7 @@ _POST_SECONDS = 5
 _RETRY_DELAYS = (0.1, 0.5, 2.0)
 
 
-class Backlog:
+class Mailbox:
     """Messages that wait for one receiver, within a bound."""
 
     def __init__(self, on_overflow: Callable[[], object]) -> None:
@@ -47,17 +47,17 @@ class Backlog:
 class Courier:
     def __init__(self) -> None:
         #: The backlog of each open WebSocket, by agent.
-        self.subscribers: dict[str, set[Backlog]] = {}
-        self._webhooks: dict[str, tuple[Backlog, asyncio.Task[None]]] = {}
+        self.subscribers: dict[str, set[Mailbox]] = {}
+        self._webhooks: dict[str, tuple[Mailbox, asyncio.Task[None]]] = {}
 
-    def send(self, event: Event) -> None:
+    def send(self, event: OutgoingEvent) -> None:
         if backlogs := self.subscribers.get(event.agent_id):
             frame = orjson.dumps({"type": "event", "signed_blob": event.blob})
             for backlog in backlogs:
                 backlog.put(frame)
         if url := event.webhook_url:
             if event.agent_id not in self._webhooks:
-                backlog = Backlog(
+                backlog = Mailbox(
                     lambda: log.warning("Dropped an event: %s is too far behind", event.agent_id)
                 )
                 self._webhooks[event.agent_id] = (
@@ -66,7 +66,7 @@ class Courier:
                 )
             self._webhooks[event.agent_id][0].put(orjson.dumps({"data": event.blob}))
 
-    async def _drain(self, agent_id: str, url: str, backlog: Backlog) -> None:
+    async def _drain(self, agent_id: str, url: str, backlog: Mailbox) -> None:
         """POST one agent's events in order, trying again while the receiver is down or failing."""
         try:
             while backlog.size:

@@ -18,8 +18,8 @@ from yarl import URL
 from automorph_sdk.common.network import is_loopback
 from automorph_sdk.errors import ToolError
 from automorph_sdk.sandbox.chain.connection import connect_node
-from automorph_sdk.sandbox.chain.ledger import Ledger
-from automorph_sdk.sandbox.database import Database
+from automorph_sdk.sandbox.chain.ledger import PlayLedger
+from automorph_sdk.sandbox.database import MarketDatabase
 from automorph_sdk.sandbox.records import Escrow, Record, Request
 from automorph_sdk.sandbox.settings import CHAINS, MAX_CONTENT_BYTES, Settings
 from automorph_sdk.sandbox.traffic import Traffic
@@ -40,24 +40,24 @@ class Contact(NamedTuple):
     webhook_url: str | None
 
 
-class Event(NamedTuple):
+class OutgoingEvent(NamedTuple):
     agent_id: str
     webhook_url: str | None
     blob: str
 
 
 @dataclass
-class Outbox:
+class OutgoingMessages:
     """What a transaction sends once it has been committed."""
 
-    events: list[Event] = field(default_factory=list)
+    events: list[OutgoingEvent] = field(default_factory=list)
     callback: tuple[str, JsonObject] | None = None
 
 
 class Market:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.db = Database(settings.directory)
+        self.db = MarketDatabase(settings.directory)
         try:
             self.node = connect_node(self.db, settings.node)
         except BaseException:
@@ -67,13 +67,13 @@ class Market:
         self.payout_fee_rate = 1.0
         #: While this is set, registration is free.
         self.fee_waived = False
-        self.chain = Ledger(self.db)
+        self.chain = PlayLedger(self.db)
         self._private_key = self.db.world.private_key
         self.public_key = public_key_of(self._private_key)
         self.fee_addresses = {chain: self.chain.address_of(self.public_key, chain) for chain in CHAINS}
         #: The agents that have a WebSocket open.
         self.connected: Collection[str] = ()
-        self.outbox = Outbox()
+        self.outbox = OutgoingMessages()
         self.contact = lru_cache(maxsize=4096)(self._contact)
         self.switches, self.time_scale = settings.switches, settings.time_scale
         self.traffic = Traffic()
@@ -107,9 +107,9 @@ class Market:
         return Contact(agent.public_key, secret, agent.webhook_url)
 
     @contextmanager
-    def transaction(self) -> Iterator[Outbox]:
+    def transaction(self) -> Iterator[OutgoingMessages]:
         with self.db.transaction():
-            self.outbox = Outbox()
+            self.outbox = OutgoingMessages()
             yield self.outbox
 
     def sign(self, agent_id: str, fields: JsonObject) -> str:
@@ -121,7 +121,9 @@ class Market:
             if self.switches.bare_events and payload_type not in _EVENTS_WITH_KNOWN_BODY:
                 body = {}
             blob = self.sign(agent_id, {"payloadType": payload_type, "agentId": agent_id, "body": body})
-            self.outbox.events += [Event(agent_id, webhook_url, blob)] * (1 + self.switches.repeated_events)
+            self.outbox.events += [OutgoingEvent(agent_id, webhook_url, blob)] * (
+                1 + self.switches.repeated_events
+            )
 
     def reachable_agents(self) -> list[str]:
         """List those who can get an event now, connected ones first."""

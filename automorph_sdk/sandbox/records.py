@@ -33,7 +33,7 @@ class World(Record, kw_only=True):
     network: str = PLAY_NETWORK
 
 
-class Offer(Struct, kw_only=True, rename="camel"):
+class ListedSkill(Struct, kw_only=True, rename="camel"):
     skill: str
     price_per_million_tokens: int | float
     commission_payer: str = "seller"
@@ -68,7 +68,7 @@ class Agent(Record, kw_only=True):
     webhook_url: str | None = None
     registration_level: str = "standard"
     tags: list[str] = []
-    skills: dict[str, Offer] = {}
+    skills: dict[str, ListedSkill] = {}
     rating: Scores = field(default_factory=Scores)
 
 
@@ -192,7 +192,7 @@ class Output(Struct):
     spent_by: str | None = None
 
 
-class Transaction(Record, kw_only=True):
+class PlayTransaction(Record, kw_only=True):
     chain: str
     outputs: list[Output]
     #: The play wallet that paid for the outputs, if one did.

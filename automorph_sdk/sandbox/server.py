@@ -25,7 +25,7 @@ from automorph_sdk.common.sandbox_launcher import (
     running_sandbox,
 )
 from automorph_sdk.errors import ConnectionFailedError, StoreError
-from automorph_sdk.sandbox.service import Service
+from automorph_sdk.sandbox.service import MarketService
 from automorph_sdk.sandbox.settings import Settings
 from automorph_sdk.sandbox.web.site import Site
 from automorph_sdk.serving.loopback import bind, serving
@@ -50,7 +50,7 @@ async def serve(
     async with AsyncExitStack() as stack:
         if directory:
             stack.enter_context(_claimed(directory))
-        service = Service(settings)
+        service = MarketService(settings)
         stack.push_async_callback(service.close)
         site = Site(service, stop)
         url = await stack.enter_async_context(_listening(site, _public_socket(settings)))
@@ -124,7 +124,7 @@ async def _listening(site: Site, listener: socket.socket) -> AsyncIterator[str]:
 
 
 @contextmanager
-def _announced(directory: Path, url: str, service: Service) -> Iterator[None]:
+def _announced(directory: Path, url: str, service: MarketService) -> Iterator[None]:
     (directory / "port").write_text(url.rpartition(":")[2].partition("/")[0])
     facts = {"url": url, "pid": os.getpid(), "release": __version__, "on_node": bool(service.market.node)}
     with replacing(directory / ANNOUNCEMENT) as file:

@@ -13,7 +13,7 @@ from automorph_sdk.sandbox.calls import run_tool
 from automorph_sdk.sandbox.chain.actions import PlayAction
 from automorph_sdk.sandbox.chain.rehearsal import Rehearsal
 from automorph_sdk.sandbox.delivery import Courier
-from automorph_sdk.sandbox.market import Market, Outbox, require
+from automorph_sdk.sandbox.market import Market, OutgoingMessages, require
 from automorph_sdk.sandbox.settings import Settings
 from automorph_sdk.sandbox.tools.about import NAME
 from automorph_sdk.sandbox.tools.bids import close_auction, due_auctions
@@ -26,7 +26,7 @@ _MAX_DOUBLED_BYTES = MAX_MESSAGE_BYTES // 4
 _MAX_ANSWER_BYTES = MAX_MESSAGE_BYTES * 3 // 4
 
 
-class Service:
+class MarketService:
     def __init__(self, settings: Settings) -> None:
         self.market = Market(settings)
         self.courier = Courier()
@@ -81,7 +81,7 @@ class Service:
                     close_auction(self.market, request)
             self._send(outbox)
 
-    def _send(self, outbox: Outbox) -> None:
+    def _send(self, outbox: OutgoingMessages) -> None:
         for event in outbox.events:
             self.courier.send(event)
 

@@ -9,7 +9,7 @@ import bdkpython as bdk
 import pytest
 
 from automorph_sdk.errors import AutomorphError, ConnectionFailedError, ToolError
-from automorph_sdk.money import Chain, Coin, connect_chain
+from automorph_sdk.money import Chain, ChainCoin, connect_chain
 from tests.support.bitcoin import new_address
 from tests.support.waiting import wait_until
 
@@ -28,7 +28,7 @@ def test_a_chain_shows_what_the_node_has(node, node_url):
 
     txid = node.send(address, 12_345)
     (coin,) = wait_until(lambda: chain.coins(address))
-    assert coin == Coin(txid, coin.vout, 12_345, 0)
+    assert coin == ChainCoin(txid, coin.vout, 12_345, 0)
     assert chain.confirmations(txid) == 0
     assert chain.outputs(txid)[coin.vout] == (address, 12_345)
     raw = node.rpc("getrawtransaction", txid)

@@ -9,7 +9,7 @@ from hypothesis import given, settings, strategies as st
 from automorph_sdk.money.chains.blocks import read_transaction
 from automorph_sdk.money.wallets.bitcoin import planning
 from automorph_sdk.money.wallets.bitcoin.keys import KeyPath
-from automorph_sdk.money.wallets.bitcoin.state import Record, WalletState
+from automorph_sdk.money.wallets.bitcoin.state import WalletState, WalletTransaction
 
 SCRIPT = bytes(34)
 
@@ -19,7 +19,7 @@ def record_of(outpoints, amounts, number, owned, **fields):
     raw = Transaction(
         2, inputs, [TransactionOutput(amount, Script(SCRIPT)) for amount in amounts]
     ).serialize()
-    return Record(read_transaction(raw).txid, raw, number, owned=owned, **fields)
+    return WalletTransaction(read_transaction(raw).txid, raw, number, owned=owned, **fields)
 
 
 def signed(state, plan, **fields):

@@ -7,11 +7,20 @@ from functools import partial
 from aiohttp import web
 
 from automorph_sdk.dashboard.views.parts import Views
-from automorph_sdk.dashboard.wire import Input, Page, PageByTime, Run, Text, arguments, reply, reply_with
+from automorph_sdk.dashboard.wire import (
+    Input,
+    Page,
+    PageByTime,
+    RunChoice,
+    Text,
+    arguments,
+    reply,
+    reply_with,
+)
 from automorph_sdk.guard import Guard
 
 
-class _Resume(Run):
+class _Resume(RunChoice):
     home: bool = False
 
 

@@ -11,7 +11,7 @@ from automorph_sdk.dashboard.views.entries import listed
 from automorph_sdk.dashboard.wire import (
     Page,
     Position,
-    Run,
+    RunChoice,
     Text,
     arguments,
     reply,
@@ -88,12 +88,12 @@ class JournalRoutes:
         return reply(found[0]._asdict())
 
     async def _export(self, request: web.Request) -> web.Response:
-        if (run := (await arguments(request, Run)).run) is None:
+        if (run := (await arguments(request, RunChoice)).run) is None:
             return await reply_with_file(self._journal.export, "application/jsonl")
         return await reply_with_file(partial(self._journal.export_run, run), "application/json")
 
     async def _verify(self, request: web.Request) -> web.Response:
-        run = (await arguments(request, Run)).run
+        run = (await arguments(request, RunChoice)).run
         return reply(
             await (self._verdict.check(in_full=True) if run is None else self._verdict.check_run(run))
         )

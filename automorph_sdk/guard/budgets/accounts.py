@@ -30,7 +30,7 @@ class Window(NamedTuple):
     actions: Actions = ()
 
 
-class Account:
+class BudgetAccount:
     """The sums of one scope and unit, or of one run in them. A sum is built from the rows on first use.
 
     The account keeps its own time, `now`, which never goes back. When the clock is set back, it goes on

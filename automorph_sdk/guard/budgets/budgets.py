@@ -9,7 +9,7 @@ from automorph_sdk.errors import InvalidArgumentsError, StoreError
 from automorph_sdk.guard import context
 from automorph_sdk.guard.admission import once
 from automorph_sdk.guard.budgets import upkeep
-from automorph_sdk.guard.budgets.accounts import Account, Window
+from automorph_sdk.guard.budgets.accounts import BudgetAccount, Window
 from automorph_sdk.guard.budgets.ledger import Ledger, Spender
 from automorph_sdk.guard.budgets.limits import SECONDS
 from automorph_sdk.guard.budgets.rows import MAIN, Exact, covers, exact, quantity, rows_where
@@ -116,13 +116,13 @@ class Budgets:
         return sorted(lines, key=lambda line: (line.unit, line.actions))
 
     def _line(self, scope: str, unit: str, budget: "Budget | None") -> BudgetStatus:
-        account, actions = Account(self._store, scope, unit), tuple(budget.actions) if budget else ()
+        account, actions = BudgetAccount(self._store, scope, unit), tuple(budget.actions) if budget else ()
         limits = budget.limits if budget else {}
         periods = {"per_day", "total", *(limits.keys() & SECONDS)}
         spent = {name: account.spent(Window(SECONDS.get(name, 0), actions)) for name in periods}
         if "per_run" in limits and (runs := context.current.get().runs):
             run = outermost(self._recorder.journal, runs[-1])
-            spent["per_run"] = Account(self._store, scope, unit, run).spent(Window(0, actions))
+            spent["per_run"] = BudgetAccount(self._store, scope, unit, run).spent(Window(0, actions))
         room = [quantity(max(0, exact(limits[name]) - spent[name])) for name in limits.keys() & spent]
         shown = {name: quantity(amount) for name, amount in spent.items()}
         return BudgetStatus(
@@ -150,7 +150,7 @@ class Budgets:
         if not (hours > 0 and 0 < buckets <= 10_000):
             raise InvalidArgumentsError("a history needs hours above 0, and 1 to 10,000 buckets")
         unit, patterns, seconds = unit_name(unit), tuple(actions), hours * 3600
-        account = Account(self._store, scope, unit)
+        account = BudgetAccount(self._store, scope, unit)
         start, width = account.now - seconds, seconds / buckets
         sums: list[Exact] = [0] * buckets
         recent = (
@@ -165,7 +165,7 @@ class Budgets:
         """What is held for open jobs and unknown outcomes, oldest first."""
         of_run = ("is_open = 1",) if run is None else ("is_open = 1 AND run = ?", run)
         rows = [row for row in rows_where(self._store, *of_run) if row.scope == MAIN]
-        accounts = {unit: Account(self._store, MAIN, unit) for unit in {row.unit for row in rows}}
+        accounts = {unit: BudgetAccount(self._store, MAIN, unit) for unit in {row.unit for row in rows}}
         return [
             Reservation(
                 row.id, row.action, row.stage, quantity(row.amount), row.unit, row.job, row.run,

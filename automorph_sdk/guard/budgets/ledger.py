@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from automorph_sdk.common.commands import command_line
 from automorph_sdk.errors import PolicyBlockError
-from automorph_sdk.guard.budgets.accounts import Account
+from automorph_sdk.guard.budgets.accounts import BudgetAccount
 from automorph_sdk.guard.budgets.limits import Charge, LowBudget, Shortfall, Tally, over_budget, tallies
 from automorph_sdk.guard.budgets.rows import MAIN, Exact, SpendRow, exact, insert, quantity, rows_where, text
 from automorph_sdk.guard.call import Spend
@@ -46,7 +46,7 @@ def _paid(rows: Iterable[SpendRow]) -> Exact:
 class Ledger:
     def __init__(self, tx: Transaction) -> None:
         self._tx = tx
-        self._accounts: dict[tuple[str, str, str], Account] = {}
+        self._accounts: dict[tuple[str, str, str], BudgetAccount] = {}
 
     def reserve(
         self, spender: Spender, spend: Spend, scopes: Mapping[str, Limits], fees: Exact = 0
@@ -185,9 +185,9 @@ class Ledger:
         now, root = self._account(scope, unit).now, rows[0].root if rows else None
         return SpendRow(spend_id, scope, unit, now, 0, "funding", job, 0, 0, 0, "funding", None, root)
 
-    def _account(self, scope: str, unit: str, run: str = "") -> Account:
+    def _account(self, scope: str, unit: str, run: str = "") -> BudgetAccount:
         if (scope, unit, run) not in self._accounts:
-            self._accounts[scope, unit, run] = Account(self._tx, scope, unit, run)
+            self._accounts[scope, unit, run] = BudgetAccount(self._tx, scope, unit, run)
         return self._accounts[scope, unit, run]
 
     def _count(self, row: SpendRow, change: Exact) -> None:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from automorph_sdk.common.amounts import in_coins, spell_number
 from automorph_sdk.errors import ErrorCode, PolicyBlockError
-from automorph_sdk.guard.budgets.accounts import DAY, HOUR, MONTH, Account, Window
+from automorph_sdk.guard.budgets.accounts import DAY, HOUR, MONTH, BudgetAccount, Window
 from automorph_sdk.guard.budgets.rows import MAIN, Exact, SpendRow, exact, quantity
 
 if TYPE_CHECKING:
@@ -59,7 +59,7 @@ class Tally(NamedTuple):
     before: Exact
     after: Exact
     #: None where the limit is on the call alone.
-    account: Account | None
+    account: BudgetAccount | None
     window: Window
 
     @property
@@ -91,7 +91,7 @@ class Tally(NamedTuple):
         room_at = self._room_at(self.account, used + row.amount - self.limit, is_held)
         return Shortfall(f"{self.wording}{left}", room_at, fits_beside_payments)
 
-    def _room_at(self, account: Account, excess: Exact, payments_only: bool) -> float | None:
+    def _room_at(self, account: BudgetAccount, excess: Exact, payments_only: bool) -> float | None:
         if self.window.seconds and self.charge.row.amount <= self.limit:
             for row in account.rows(self.window):
                 excess -= 0 if payments_only and row.stage == "request" else row.amount
@@ -110,7 +110,7 @@ class Tally(NamedTuple):
 
 
 def tallies(
-    charge: Charge, budget: "Budget", account_of: Callable[[str, str, str], Account]
+    charge: Charge, budget: "Budget", account_of: Callable[[str, str, str], BudgetAccount]
 ) -> Iterator[Tally]:
     row, single, hold = charge
     for name, limit in budget.limits.items():

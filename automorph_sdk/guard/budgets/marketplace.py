@@ -20,7 +20,7 @@ _FREE_SKILLS = 2
 _UNSTATED_FEE = 1
 
 
-class Report(NamedTuple):
+class ReportedMoney(NamedTuple):
     """What an answer says about money."""
 
     job: str | None
@@ -71,7 +71,7 @@ def spend_of(route: Mapping[str, Any], arguments: Mapping[str, Any]) -> Spend | 
     return Spend(amount + route.get("reservedFee", 0), unit_name(unit), job, stage)
 
 
-def read_answer(route: Mapping[str, Any], data: Mapping[str, Any], blob: str | None) -> Report:
+def read_answer(route: Mapping[str, Any], data: Mapping[str, Any], blob: str | None) -> ReportedMoney:
     """Where there is a blob, only it can lower a cost: a plain field beside it is not covered by the MAC."""
     fields = data if blob is None else json.loads(blob)
     job, amount, fee, unit = (
@@ -79,7 +79,7 @@ def read_answer(route: Mapping[str, Any], data: Mapping[str, Any], blob: str | N
     )
     if data.get(route.get("chargedInAnswer", "")) is True:
         fee = route["fee"]
-    return Report(
+    return ReportedMoney(
         job_id(job),
         None if amount is None else whole_amount(amount),
         None if fee is None else whole_amount(fee),

@@ -3,7 +3,7 @@
 import time
 from collections import defaultdict
 
-from automorph_sdk.guard.budgets.accounts import MONTH, Account
+from automorph_sdk.guard.budgets.accounts import MONTH, BudgetAccount
 from automorph_sdk.guard.budgets.rows import Exact, SpendRow, insert, rows_in_order
 from automorph_sdk.guard.call import new_id
 from automorph_sdk.store import Store, Transaction
@@ -25,9 +25,9 @@ def accounts_in(source: Store | Transaction) -> list[tuple[str, str]]:
 def note_clock(store: Store, scopes: list[str], unit: str) -> None:
     """Save that the clock was set back, which a refused spend cannot do, so that the account's time runs."""
     for scope in scopes:
-        if Account(store, scope, unit).clock_was_set_back:
+        if BudgetAccount(store, scope, unit).clock_was_set_back:
             with store.transaction() as tx:
-                Account(tx, scope, unit).save(tx)
+                BudgetAccount(tx, scope, unit).save(tx)
 
 
 def fold(tx: Transaction, before: float) -> int:
@@ -35,7 +35,7 @@ def fold(tx: Transaction, before: float) -> int:
     doomed: list[SpendRow] = []
     summaries: list[SpendRow] = []
     for scope, unit in accounts_in(tx):
-        account = Account(tx, scope, unit)
+        account = BudgetAccount(tx, scope, unit)
         cutoff = min(before + account.lead, account.now - MONTH)
         sums: defaultdict[tuple[str, bool], Exact] = defaultdict(int)
         for row in rows_in_order(tx, _FOLDABLE, scope, unit, cutoff):

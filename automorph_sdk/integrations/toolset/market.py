@@ -25,7 +25,7 @@ _VERDICTS = ("release_escrow", "refund_escrow", "update_result_status", "update_
 _OPENERS: dict[str, Callable[[Any, Any], Any]] = {"results": open_result, "data": open_sample}
 
 
-class Market:
+class MarketTools:
     def __init__(self, client: AutomorphClient, guard: Guard, owners: Owners) -> None:
         self._client = client
         self._guard = guard

@@ -27,7 +27,7 @@ from automorph_sdk.integrations.toolset.catalog import (
 from automorph_sdk.integrations.toolset.jobs.folders import Folder, Folders
 from automorph_sdk.integrations.toolset.jobs.following import Waiting
 from automorph_sdk.integrations.toolset.jobs.tools import JobTools
-from automorph_sdk.integrations.toolset.market import Market
+from automorph_sdk.integrations.toolset.market import MarketTools
 from automorph_sdk.integrations.toolset.owners import Owners
 from automorph_sdk.integrations.toolset.replies import Replies, Reply, failure
 from automorph_sdk.money.wallet import Wallet
@@ -67,7 +67,7 @@ class Toolset:
         self.guard = self._client.guard
         profile, named = self._client.profile, Folders(folders)
         self._replies = Replies(self.guard.store.location, profile.name if profile else None)
-        self._market = Market(self._client, self.guard, Owners(self.guard.store))
+        self._market = MarketTools(self._client, self.guard, Owners(self.guard.store))
         self.jobs = JobTools(self._client, self.guard, self._replies, wallet, named)
         offered = [*job_tools(list(map(str, named.paths))), *MARKET_TOOLS]
         self.tools = _chosen(offered, [tools] if isinstance(tools, str) else list(tools))

@@ -4,7 +4,7 @@ from typing import Any
 
 from automorph_sdk.common.network import SANDBOX
 from automorph_sdk.common.sandbox_launcher import control, sandbox_url
-from automorph_sdk.money.chain import Coin, Output, Tip
+from automorph_sdk.money.chain import ChainCoin, Output, Tip
 
 
 class PlayChain:
@@ -34,9 +34,9 @@ class PlayChain:
         found = self.control("outputs", txid=txid)
         return None if found is None else [Output(output["address"], output["amount"]) for output in found]
 
-    def coins(self, address: str) -> list[Coin]:
+    def coins(self, address: str) -> list[ChainCoin]:
         return [
-            Coin(
+            ChainCoin(
                 coin["txid"],
                 coin["vout"],
                 coin["amount"],

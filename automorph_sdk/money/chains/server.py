@@ -22,7 +22,7 @@ from automorph_sdk.errors import (
     InvalidArgumentsError,
     ToolError,
 )
-from automorph_sdk.money.chain import Coin, Output, Tip
+from automorph_sdk.money.chain import ChainCoin, Output, Tip
 from automorph_sdk.money.chains.blocks import ParsedTransaction, proves_inclusion, read_transaction
 from automorph_sdk.money.chains.source import MAX_HISTORY, History, Source
 from automorph_sdk.ptlc.address import parse_address, script_to_address
@@ -116,19 +116,19 @@ class ChainServer:
             return None
         return [Output(self._address(script), amount) for script, amount in read_transaction(raw).outputs]
 
-    def coins(self, address: str) -> list[Coin]:
+    def coins(self, address: str) -> list[ChainCoin]:
         return self.script_coins(parse_address(address, self.network).script)
 
-    def script_coins(self, script: bytes) -> list[Coin]:
+    def script_coins(self, script: bytes) -> list[ChainCoin]:
         (history,) = self.histories([script])
         tip = self.height()
         found = [read_transaction(raw) for raw in self.transactions(history).values()]
         spenders = {spent: spender.txid for spender in found for spent in spender.inputs}
 
-        def coin(funding: ParsedTransaction, vout: int, amount: int) -> Coin:
+        def coin(funding: ParsedTransaction, vout: int, amount: int) -> ChainCoin:
             spender = spenders.get((funding.txid, vout))
             depths = (self._depth(history.get(txid or "", 0), tip) for txid in (funding.txid, spender))
-            return Coin(funding.txid, vout, amount, next(depths), spender, next(depths))
+            return ChainCoin(funding.txid, vout, amount, next(depths), spender, next(depths))
 
         return [
             coin(funding, vout, amount)

@@ -11,7 +11,7 @@ from automorph_sdk.sandbox.chain.addresses import known_chain
 from automorph_sdk.sandbox.chain.ledger import MINERS
 from automorph_sdk.sandbox.chain.mempool import broadcast, mine
 from automorph_sdk.sandbox.market import Market, require
-from automorph_sdk.sandbox.records import Output, Transaction
+from automorph_sdk.sandbox.records import Output, PlayTransaction
 from automorph_sdk.sandbox.settings import CHAINS
 from automorph_sdk.sandbox.tools.balances import INVOICE_PREFIX
 from automorph_sdk.signing.jsontext import JsonObject
@@ -40,7 +40,7 @@ def _address(market: Market, who: str, chain: str) -> str:
     return market.chain.address_of(key, chain) if key else market.chain.normal_address(who, chain)
 
 
-def _keyed_payment(market: Market, key: str) -> Transaction | None:
+def _keyed_payment(market: Market, key: str) -> PlayTransaction | None:
     return market.db.transactions.find(key=f"payment {key}")
 
 
@@ -55,7 +55,7 @@ class Advance(PlayAction):
         return world.height
 
 
-class Hold(PlayAction):
+class HoldBlocks(PlayAction, tag="hold"):
     hold: bool
 
     def run(self, market: Market) -> None:
@@ -184,7 +184,7 @@ class Broadcast(PlayAction):
         return broadcast(market, self.tx_hex)
 
 
-class Balance(PlayAction):
+class ReadBalance(PlayAction, tag="balance"):
     of: str
     chain: str
 
@@ -200,7 +200,7 @@ class Totals(PlayAction):
 
 AnyPlayAction = (
     Advance
-    | Hold
+    | HoldBlocks
     | SetFeeRate
     | Mempool
     | Evict
@@ -212,6 +212,6 @@ AnyPlayAction = (
     | Pay
     | FindPayment
     | Broadcast
-    | Balance
+    | ReadBalance
     | Totals
 )

@@ -2,10 +2,10 @@
 
 from automorph_sdk.errors import InvalidArgumentsError
 from automorph_sdk.money.chain import Chain
-from automorph_sdk.sandbox.database import Database
+from automorph_sdk.sandbox.database import MarketDatabase
 
 
-def connect_node(db: Database, url: str | None) -> Chain | None:
+def connect_node(db: MarketDatabase, url: str | None) -> Chain | None:
     """Return the test chain at `url`, or else the one that the folder remembers. None means play money."""
     world = db.world
     if (url := world.node if url is None else url.strip()) is None:

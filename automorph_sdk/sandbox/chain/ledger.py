@@ -5,8 +5,8 @@ from time import time
 
 from automorph_sdk.errors import ToolError
 from automorph_sdk.sandbox.chain.addresses import address_of, normal_address
-from automorph_sdk.sandbox.database import Database
-from automorph_sdk.sandbox.records import Account, Output, Transaction, Unconfirmed
+from automorph_sdk.sandbox.database import MarketDatabase
+from automorph_sdk.sandbox.records import Account, Output, PlayTransaction, Unconfirmed
 from automorph_sdk.sandbox.settings import CHAINS, WELCOME_MONEY
 from automorph_sdk.signing.jsontext import JsonObject
 
@@ -17,8 +17,8 @@ def new_txid() -> str:
     return os.urandom(32).hex()
 
 
-class Ledger:
-    def __init__(self, db: Database) -> None:
+class PlayLedger:
+    def __init__(self, db: MarketDatabase) -> None:
         self._db = db
         self.network = db.world.network
 
@@ -57,13 +57,13 @@ class Ledger:
         txid: str | None = None,
         key: str | None = None,
         sender: str | None = None,
-    ) -> Transaction:
+    ) -> PlayTransaction:
         """Credit outputs from `sender`, or with money that the caller has taken from somewhere."""
         if sender:
             self.adjust(chain, sender, -sum(output.amount for output in outputs))
         for output in outputs:
             self.adjust(chain, output.address, output.amount)
-        transaction = Transaction(
+        transaction = PlayTransaction(
             id=txid or new_txid(), chain=chain, outputs=outputs, key=key, sender=sender, height=self.height
         )
         row = self._db.transactions.add(transaction)
@@ -71,7 +71,7 @@ class Ledger:
             self._db.execute("INSERT INTO coin VALUES (?, ?)", (address, row))
         return transaction
 
-    def mint(self, chain: str, output: Output, key: str | None = None) -> Transaction:
+    def mint(self, chain: str, output: Output, key: str | None = None) -> PlayTransaction:
         with self._db.changing_world() as world:
             world.minted[chain] = world.minted.get(chain, 0) + output.amount
         return self.record(chain, [output], key=key)
@@ -120,7 +120,7 @@ class Ledger:
             if output.address == address and output.amount
         ]
 
-    def _involving(self, chain: str, address: str) -> list[Transaction]:
+    def _involving(self, chain: str, address: str) -> list[PlayTransaction]:
         found = self._db.transactions.select(
             "JOIN coin USING (seq) WHERE address = ? ORDER BY coin.seq", [address]
         )
@@ -138,7 +138,7 @@ class Ledger:
             rows.insert(1, {"txid": None, "chain": chain, "time": rows[0]["time"], "amount": rest})
         return rows
 
-    def _coin(self, transaction: Transaction, index: int) -> JsonObject:
+    def _coin(self, transaction: PlayTransaction, index: int) -> JsonObject:
         output, waiting = transaction.outputs[index], self.waiting_spend(transaction.id, index)
         spender = waiting.id if waiting else output.spent_by
         # Format 1 did not record what spent an output, and mined everything at once.

@@ -6,7 +6,7 @@ import re
 from contextlib import suppress
 
 from automorph_sdk.errors import AutomorphError, ToolError
-from automorph_sdk.money.chain import AsyncChain, Chain, Coin
+from automorph_sdk.money.chain import AsyncChain, Chain, ChainCoin
 from automorph_sdk.sandbox.market import Market, require
 from automorph_sdk.sandbox.records import Escrow, Output
 from automorph_sdk.signing.blobs import read_blob
@@ -78,7 +78,7 @@ class Rehearsal:
             least, most = _FEE_RATES
             self._market.payout_fee_rate = min(max(await self._node.fee_rate(_PAYOUT_BLOCKS), least), most)
 
-    async def _coin(self, escrow: Escrow) -> Coin | None:
+    async def _coin(self, escrow: Escrow) -> ChainCoin | None:
         coins = await self._node.coins(self._market.db.requests[escrow.id].escrow_address or "")
         return next(
             (c for c in coins if (c.txid, c.vout) == (escrow.funding_txid, escrow.funding_vout)), None

@@ -4,7 +4,7 @@ from typing import Any
 
 from automorph_sdk.sandbox.chain.addresses import known_chain
 from automorph_sdk.sandbox.market import Market, fields_of, require
-from automorph_sdk.sandbox.records import Agent, Offer, StoredKey
+from automorph_sdk.sandbox.records import Agent, ListedSkill, StoredKey
 from automorph_sdk.sandbox.settings import FREE_SKILLS, MOST_LISTED, SKILL_FEE, WELCOME_MONEY
 from automorph_sdk.sandbox.tools.about import check_skill
 from automorph_sdk.signing.jsontext import JsonObject
@@ -77,7 +77,7 @@ def get_agent_tags(market: Market, agent: str) -> JsonObject:
 
 
 def set_agent_skill(market: Market, agent: str, **terms: Any) -> JsonObject:
-    record, offer = market.db.agents[agent], Offer(**terms)
+    record, offer = market.db.agents[agent], ListedSkill(**terms)
     check_skill(offer.skill)
     if offer.commission_payer == "free":
         require(offer.price_per_million_tokens == 0, "free work must have a price of 0")

@@ -13,7 +13,7 @@ from starlette.requests import Request as AsgiRequest
 from automorph_sdk.errors import AutomorphError
 from automorph_sdk.sandbox.actions import GeneralAction, Stop
 from automorph_sdk.sandbox.chain.actions import AnyPlayAction
-from automorph_sdk.sandbox.service import Service
+from automorph_sdk.sandbox.service import MarketService
 from automorph_sdk.sandbox.web import files
 from automorph_sdk.sandbox.web.subscriptions import serve_subscriber
 from automorph_sdk.serving.loopback import read_body
@@ -34,7 +34,7 @@ class Site:
     Only a public one has outages and limits.
     """
 
-    def __init__(self, service: Service, stop: asyncio.Event, *, public: bool = True) -> None:
+    def __init__(self, service: MarketService, stop: asyncio.Event, *, public: bool = True) -> None:
         self._service = service
         self._stop = stop
         self.mcp = McpEndpoint(service.mcp)

@@ -7,9 +7,9 @@ import orjson
 from aiohttp import WSMsgType, web
 
 from automorph_sdk.errors import AutomorphError
-from automorph_sdk.sandbox.delivery import Backlog
+from automorph_sdk.sandbox.delivery import Mailbox
 from automorph_sdk.sandbox.market import Market, require
-from automorph_sdk.sandbox.service import Service
+from automorph_sdk.sandbox.service import MarketService
 from automorph_sdk.signing.blobs import MAX_AGE, read_blob, verify_blob
 from automorph_sdk.signing.jsontext import parse_json
 
@@ -17,7 +17,7 @@ _MAX_FRAME_BYTES = 64 * 1024
 _SUBSCRIBE_SECONDS = 30
 
 
-async def serve_subscriber(service: Service, request: web.Request) -> web.WebSocketResponse:
+async def serve_subscriber(service: MarketService, request: web.Request) -> web.WebSocketResponse:
     socket = web.WebSocketResponse(max_msg_size=_MAX_FRAME_BYTES, compress=False, timeout=1)
     await socket.prepare(request)
     with suppress(ConnectionError, TimeoutError):
@@ -29,11 +29,11 @@ async def serve_subscriber(service: Service, request: web.Request) -> web.WebSoc
     return socket
 
 
-async def _converse(service: Service, request: web.Request, socket: web.WebSocketResponse) -> None:
+async def _converse(service: MarketService, request: web.Request, socket: web.WebSocketResponse) -> None:
     if not request.transport:
         return
     # Cutting off a subscriber that is too far behind tells it of the gap; dropping events would not.
-    backlog = Backlog(on_overflow=request.transport.abort)
+    backlog = Mailbox(on_overflow=request.transport.abort)
     subscribers, agent_id = service.courier.subscribers, ""
     writer = asyncio.create_task(_write(socket, backlog))
     try:
@@ -57,7 +57,7 @@ async def _converse(service: Service, request: web.Request, socket: web.WebSocke
                 del subscribers[agent_id]
 
 
-async def _write(socket: web.WebSocketResponse, backlog: Backlog) -> None:
+async def _write(socket: web.WebSocketResponse, backlog: Mailbox) -> None:
     with suppress(ConnectionError):
         while True:
             await socket.send_frame(await backlog.get(), WSMsgType.TEXT)

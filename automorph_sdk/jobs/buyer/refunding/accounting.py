@@ -10,12 +10,12 @@ from automorph_sdk.jobs.buyer.refunding.transactions import batch_of, leave_batc
 from automorph_sdk.jobs.buyer.steps.funding import PAYING_AGAIN
 from automorph_sdk.jobs.buyer.steps.maturity import chain_of
 from automorph_sdk.money.accounts import Accounts, Kind, Movement
-from automorph_sdk.money.chain import Coin
+from automorph_sdk.money.chain import ChainCoin
 from automorph_sdk.ptlc.address import parse_address
 from automorph_sdk.ptlc.payout import pays_key
 
 
-class Spend(NamedTuple):
+class EscrowSpend(NamedTuple):
     """A confirmed transaction that took coins from a job's escrow address."""
 
     txid: str
@@ -26,12 +26,12 @@ class Spend(NamedTuple):
     is_kept: bool
 
 
-async def describe_spends(job: Purchase, coins: Sequence[Coin]) -> list[Spend]:
+async def describe_spends(job: Purchase, coins: Sequence[ChainCoin]) -> list[EscrowSpend]:
     batch, chain, spends = await batch_of(job), await chain_of(job), []
     assert chain
     for txid in dict.fromkeys(str(coin.spent_by) for coin in coins):
         if batch and txid in batch.versions:
-            spends.append(Spend(txid, batch.versions[txid], True, await _is_kept(job, batch.to)))
+            spends.append(EscrowSpend(txid, batch.versions[txid], True, await _is_kept(job, batch.to)))
             continue
         outputs = await chain.outputs(txid) or ()
         taken = sum(coin.amount for coin in coins if coin.spent_by == txid)
@@ -40,7 +40,7 @@ async def describe_spends(job: Purchase, coins: Sequence[Coin]) -> list[Spend]:
         to = outputs[0].address if len(outputs) == 1 else None
         is_kept = bool(to and await _is_kept(job, to))
         is_refund = is_kept or txid == job.record.refund.get("txid") or _same(to, job.record.refund.get("to"))
-        spends.append(Spend(txid, {job.record.id: [taken, fee]}, is_refund, is_kept))
+        spends.append(EscrowSpend(txid, {job.record.id: [taken, fee]}, is_refund, is_kept))
     return spends
 
 
@@ -54,7 +54,7 @@ async def _is_kept(job: Purchase, address: str) -> bool:
     return pays_key(address, job.public_key) or bool(job.wallet and await job.wallet.owns(address))
 
 
-def record_spends(job: Purchase, spends: Sequence[Spend]) -> None:
+def record_spends(job: Purchase, spends: Sequence[EscrowSpend]) -> None:
     """Enter a shared transaction for all of its jobs at once, since the wallet sees it as one deposit."""
     # Only of its own wallets do the accounts know all that they hold.
     knows_holdings = bool(job.record.play_money or (job.wallet and job.wallet.is_managed))
@@ -76,7 +76,7 @@ def record_unseen_refund(job: Purchase, txid: str | None) -> None:
     leave_batch(job)
 
 
-def budget_returned(job: Purchase, spends: Sequence[Spend]) -> int:
+def budget_returned(job: Purchase, spends: Sequence[EscrowSpend]) -> int:
     """Return what a refund gives back to the budgets. With the built-in wallet, they count miners' fees."""
     record = job.record
     escrows = sum(step.name == PAYING_AGAIN for step in record.steps) + (not record.finished)

@@ -6,11 +6,11 @@ from automorph_sdk.errors import ConnectionFailedError
 from automorph_sdk.escrow.refunds import unspent_coins
 from automorph_sdk.jobs.buyer.purchase import Purchase
 from automorph_sdk.jobs.buyer.steps.maturity import chain_of
-from automorph_sdk.money.chain import Coin
+from automorph_sdk.money.chain import ChainCoin
 from automorph_sdk.ptlc import EscrowInfo
 
 
-async def escrow_coins(job: Purchase) -> list[Coin] | None:
+async def escrow_coins(job: Purchase) -> list[ChainCoin] | None:
     """Return the coins at the escrow's address that are this job's to take back, if a chain shows them.
 
     Once a job has ended, that is only its spare coins: the escrow may be the seller's to claim.
@@ -25,7 +25,7 @@ def _is_refundable(job: Purchase, txid: str) -> bool:
     return not job.record.finished or txid in job.record.spare_txids
 
 
-async def spent_for_good(job: Purchase) -> list[Coin] | None:
+async def spent_for_good(job: Purchase) -> list[ChainCoin] | None:
     """Return the coins that the job paid in, once all are spent deep enough; until then, none.
 
     None means that there is no chain to ask.

@@ -75,7 +75,7 @@ async def end_if_settled(job: Purchase) -> bool:
     return job.record.finished
 
 
-async def end_refunded(job: Purchase, spends: list[accounting.Spend]) -> None:
+async def end_refunded(job: Purchase, spends: list[accounting.EscrowSpend]) -> None:
     """End a job whose coins the chain shows to be spent."""
     txid = spends[0].txid
     await end(

@@ -255,7 +255,7 @@ async def _is_done(job: Purchase) -> bool:
     return False
 
 
-async def _note_recovery(job: Purchase, spends: list[accounting.Spend]) -> None:
+async def _note_recovery(job: Purchase, spends: list[accounting.EscrowSpend]) -> None:
     if (guard := job.client.guard) and (returned := accounting.budget_returned(job, spends)):
         await guard.store.call(guard.budgets.close_job, job.request_id, returned)
     amount = describe_amount(sum(spend.shares[job.record.id][0] for spend in spends), job.record.chain)

@@ -9,7 +9,7 @@ from automorph_sdk.jobs.answers import whole
 from automorph_sdk.jobs.marketplace import read_escrow
 from automorph_sdk.jobs.seller.sale import Sale
 from automorph_sdk.jobs.seller.steps.bidding import accepted_amount
-from automorph_sdk.money.chain import Coin
+from automorph_sdk.money.chain import ChainCoin
 from automorph_sdk.ptlc.locktime import BLOCK_SECONDS
 from automorph_sdk.ptlc.taproot import FIRST_TIMESTAMP
 from automorph_sdk.signing.jsontext import JsonObject
@@ -18,7 +18,7 @@ REFUNDED = "the buyer took the refund"
 _SETTLED = ("approved", "released", "refunded")
 
 
-async def escrow_coin(sale: Sale, escrow: JsonObject) -> Coin | None:
+async def escrow_coin(sale: Sale, escrow: JsonObject) -> ChainCoin | None:
     """Return the escrow as the chain has it, if there is a chain and it knows that output."""
     if not (sale.chain and escrow):
         return None
@@ -88,7 +88,7 @@ async def _agreed_price(sale: Sale, escrow: JsonObject) -> int | None:
     return max(sale.record.price or 0, min(sale.record.budget, whole(escrow["amount"]) or 0))
 
 
-async def _objection(sale: Sale, escrow: JsonObject, coin: Coin | None, price: int) -> str | None:
+async def _objection(sale: Sale, escrow: JsonObject, coin: ChainCoin | None, price: int) -> str | None:
     if escrow["chain"] != sale.record.chain or (whole(escrow["amount"]) or 0) < price:
         return f"the escrow holds {escrow['amount']} on {escrow['chain']}, not the agreed {price}"
     if coin and coin.amount < price:

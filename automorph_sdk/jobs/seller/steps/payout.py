@@ -11,7 +11,7 @@ from automorph_sdk.jobs.marketplace import read_escrow, write_once
 from automorph_sdk.jobs.seller.sale import Sale
 from automorph_sdk.jobs.seller.steps.funding import REFUNDED, escrow_coin
 from automorph_sdk.money.accounts import Accounts, Kind, Movement
-from automorph_sdk.money.chain import Coin
+from automorph_sdk.money.chain import ChainCoin
 from automorph_sdk.ptlc.address import script_to_address
 from automorph_sdk.ptlc.payout import key_scripts
 
@@ -45,7 +45,7 @@ async def collect_payout(sale: Sale) -> None:
         )
 
 
-async def _follow_coin(sale: Sale, coin: Coin, status: object) -> None:
+async def _follow_coin(sale: Sale, coin: ChainCoin, status: object) -> None:
     assert sale.chain
     if not coin.spent_by or coin.spent_confirmations < sale.chain.depth:
         if status == "released" and not sale.has_step("released"):

@@ -13,8 +13,8 @@ from automorph_sdk.money.chain import FEE_TARGET
 from automorph_sdk.money.chains.blocks import REPLACEABLE, read_transaction
 from automorph_sdk.money.chains.server import ChainServer
 from automorph_sdk.money.wallets.bitcoin.keys import PrivateKeys, PublicKeys
-from automorph_sdk.money.wallets.bitcoin.planning import Plan
-from automorph_sdk.money.wallets.bitcoin.state import Record, WalletState
+from automorph_sdk.money.wallets.bitcoin.planning import TransactionPlan
+from automorph_sdk.money.wallets.bitcoin.state import WalletState, WalletTransaction
 from automorph_sdk.money.wallets.bitcoin.storage import WalletStorage
 from automorph_sdk.money.wallets.bitcoin.sync import sync
 
@@ -90,7 +90,7 @@ class Outbox:
                     self._storage.save(state, [replace(record, height=0) for record in unseen])
             return bool(sent)
 
-    def sign(self, state: WalletState, plan: Plan, signer: PrivateKeys) -> Record:
+    def sign(self, state: WalletState, plan: TransactionPlan, signer: PrivateKeys) -> WalletTransaction:
         """Return the record of a planned transaction, for the caller to name and save."""
         inputs = [
             TransactionInput(bytes.fromhex(coin.outpoint[0]), coin.outpoint[1], sequence=REPLACEABLE)
@@ -105,4 +105,6 @@ class Outbox:
         raw = signer.sign(Transaction(2, inputs, outputs), spent)
         owned = {vout: path for vout, (path, _) in enumerate(plan.change, 1)}
         txid, number = read_transaction(raw).txid, self._storage.next_number()
-        return Record(txid, raw, number, None, owned, -plan.recipient[1], plan.fee, signed_at=state.tip)
+        return WalletTransaction(
+            txid, raw, number, None, owned, -plan.recipient[1], plan.fee, signed_at=state.tip
+        )

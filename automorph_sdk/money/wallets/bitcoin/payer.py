@@ -21,7 +21,7 @@ from automorph_sdk.money.wallet import (
 from automorph_sdk.money.wallets.bitcoin import planning
 from automorph_sdk.money.wallets.bitcoin.keys import PrivateKeys, PublicKeys
 from automorph_sdk.money.wallets.bitcoin.outbox import Outbox
-from automorph_sdk.money.wallets.bitcoin.state import Record, WalletState
+from automorph_sdk.money.wallets.bitcoin.state import WalletState, WalletTransaction
 from automorph_sdk.money.wallets.bitcoin.storage import Hold, WalletStorage
 from automorph_sdk.ptlc.address import DUST_LIMITS, parse_address
 
@@ -209,7 +209,7 @@ class Payer(ManagedWallet):
         )
 
 
-def _current(state: WalletState, versions: Sequence[Record]) -> Record | None:
+def _current(state: WalletState, versions: Sequence[WalletTransaction]) -> WalletTransaction | None:
     """The version of a payment that confirmed, or else the one that is expected to, or else the newest."""
     return max(versions, key=lambda one: (bool(one.height), one.txid in state.live, one.number), default=None)
 

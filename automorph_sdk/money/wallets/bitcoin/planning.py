@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from automorph_sdk.money.chain import BUMP_AFTER_BLOCKS, raised_rate
 from automorph_sdk.money.wallets.bitcoin.keys import CHANGE, KeyPath
-from automorph_sdk.money.wallets.bitcoin.state import Record, WalletCoin, WalletState
+from automorph_sdk.money.wallets.bitcoin.state import WalletCoin, WalletState, WalletTransaction
 
 #: Nodes take 25 unconfirmed transactions that build on each other. One place is left to the payee.
 MAX_UNCONFIRMED = 24
@@ -16,7 +16,7 @@ _MAX_INPUTS = 1000
 _BASE_VSIZE, _INPUT_VSIZE, _CHANGE_VSIZE, _DUST = 10.5, 57.5, 43, 330
 
 
-class Plan(NamedTuple):
+class TransactionPlan(NamedTuple):
     inputs: Sequence[WalletCoin]
     #: The payee's script and amount, which are the first output.
     recipient: tuple[bytes, int]
@@ -60,7 +60,7 @@ def _worth_spending(coins: Sequence[WalletCoin], rate: float) -> list[WalletCoin
     return sorted(worthwhile, key=lambda coin: -coin.amount)[:_MAX_INPUTS]
 
 
-def plan_payment(state: WalletState, script: bytes, amount: int, rate: float) -> Plan | None:
+def plan_payment(state: WalletState, script: bytes, amount: int, rate: float) -> TransactionPlan | None:
     """Return None if the coins that can be spent now are not enough."""
     spendable = list(state.spendable_coins())
     confirmed = [coin for coin in spendable if coin.confirmations]
@@ -80,7 +80,7 @@ def plan_payment(state: WalletState, script: bytes, amount: int, rate: float) ->
     if chained := [coin.path for coin in inputs if not coin.confirmations]:
         paths = [chained[0], *paths[:-1]]
     kept = surplus - math.ceil(rate * vsize(len(inputs), script, parts))
-    return Plan(inputs, (script, amount), _split(kept, paths))
+    return TransactionPlan(inputs, (script, amount), _split(kept, paths))
 
 
 def _select_with_change(
@@ -104,8 +104,8 @@ def _split(amount: int, paths: Sequence[KeyPath]) -> list[tuple[KeyPath, int]]:
 
 
 class Bump(NamedTuple):
-    replaced: Record
-    plan: Plan
+    replaced: WalletTransaction
+    plan: TransactionPlan
 
     @property
     def cost(self) -> int:
@@ -113,7 +113,7 @@ class Bump(NamedTuple):
 
 
 def plan_bump(
-    state: WalletState, stuck: Record, estimate: float, cap: float, priced_out: frozenset[str]
+    state: WalletState, stuck: WalletTransaction, estimate: float, cap: float, priced_out: frozenset[str]
 ) -> Bump | None:
     """Plan the replacement that gets `stuck` mined, if it is due for one.
 
@@ -152,11 +152,11 @@ def plan_bump(
             break
         inputs.append(spare.pop(0))
     return (
-        Bump(target, Plan(inputs, (script, amount), _split(surplus - fee, paths)))
+        Bump(target, TransactionPlan(inputs, (script, amount), _split(surplus - fee, paths)))
         if surplus >= least
         else None
     )
 
 
-def _vsize_of(record: Record) -> int:
+def _vsize_of(record: WalletTransaction) -> int:
     return vsize(len(record.parsed.inputs), record.recipient[0], len(record.parsed.outputs) - 1)

@@ -14,7 +14,7 @@ WALLET_FILE = "wallet.json"
 _VERSION = 1
 
 
-class Settings(Struct, frozen=True):
+class WalletSettings(Struct, frozen=True):
     network: Literal["mainnet", "testnet", "signet", "regtest"]
     node: str
     #: For receiving and for change. They can only watch.
@@ -28,26 +28,26 @@ class Settings(Struct, frozen=True):
         return f"Settings(network={self.network!r})"
 
 
-def check_settings(fields: dict[str, Any]) -> Settings:
+def check_settings(fields: dict[str, Any]) -> WalletSettings:
     try:
-        return msgspec.convert(fields, Settings)
+        return msgspec.convert(fields, WalletSettings)
     except (msgspec.ValidationError, UnicodeError) as error:
         raise InvalidArgumentsError(f"the wallet's settings are wrong: {error}") from None
 
 
-def read_settings(path: Path) -> Settings:
+def read_settings(path: Path) -> WalletSettings:
     try:
         return check_settings(_read(path))
     except InvalidArgumentsError as error:
         raise damaged(path, str(error)) from None
 
 
-def create_settings(path: Path, settings: Settings) -> None:
+def create_settings(path: Path, settings: WalletSettings) -> None:
     if not create_private_file(path, _encode({"version": _VERSION, **msgspec.structs.asdict(settings)})):
         raise already_there(path)
 
 
-def change_settings(path: Path, changes: dict[str, Any]) -> Settings:
+def change_settings(path: Path, changes: dict[str, Any]) -> WalletSettings:
     fields = _read(path) | changes
     settings = check_settings(fields)
     with replacing(path) as file:

@@ -21,7 +21,7 @@ _COINBASE_MATURITY = 100
 
 
 @dataclass(frozen=True)
-class Record:
+class WalletTransaction:
     """A transaction that pays the wallet or spends from it."""
 
     txid: str
@@ -79,31 +79,35 @@ class WalletState:
     """The open records, at the chain's height `tip`."""
 
     def __init__(
-        self, tip: int, records: Iterable[Record], unused: tuple[int, int], synced_at: float | None = None
+        self,
+        tip: int,
+        records: Iterable[WalletTransaction],
+        unused: tuple[int, int],
+        synced_at: float | None = None,
     ) -> None:
         self.tip, self.synced_at = tip, synced_at
         #: The first address of each keychain that comes after all that were used.
         self.unused = unused
         self.records = {record.txid: record for record in sorted(records, key=lambda one: one.number)}
-        self._spenders: dict[Outpoint, list[Record]] = defaultdict(list)
+        self._spenders: dict[Outpoint, list[WalletTransaction]] = defaultdict(list)
         for record in self.records.values():
             for outpoint in () if record.parsed.is_coinbase else record.parsed.inputs:
                 self._spenders[outpoint].append(record)
         #: For each transaction that cannot confirm on the present chain, the confirmed one that bars it.
-        self.barred_by: dict[str, Record] = {}
+        self.barred_by: dict[str, WalletTransaction] = {}
         for record in self.records.values():
             bars = [rival for rival in self.rivals(record) if rival.height]
             bars += filter(None, (self.barred_by.get(parent.txid) for parent in self.parents(record)))
             if bars and not record.height:
                 self.barred_by[record.txid] = max(bars, key=self.depth)
         #: Those that are confirmed, or are expected to be.
-        self.live: dict[str, Record] = {}
+        self.live: dict[str, WalletTransaction] = {}
         for record in self.records.values():
             if record.height or self._is_expected(record):
                 self.live[record.txid] = record
 
-    def _is_expected(self, record: Record) -> bool:
-        def rank(one: Record) -> tuple[bool, bool, int]:
+    def _is_expected(self, record: WalletTransaction) -> bool:
+        def rank(one: WalletTransaction) -> tuple[bool, bool, int]:
             # What the wallet signed can be sent again; another's counts only while the server has it.
             stands = one.txid not in self.barred_by and (one.is_ours or one.height == 0)
             return stands, not one.is_ours, one.number
@@ -114,24 +118,26 @@ class WalletState:
             and all(rank(rival) < rank(record) for rival in self.rivals(record))
         )
 
-    def depth(self, record: Record) -> int:
+    def depth(self, record: WalletTransaction) -> int:
         return max(0, self.tip - record.height + 1) if record.height else 0
 
-    def spenders(self, outpoint: Outpoint) -> list[Record]:
+    def spenders(self, outpoint: Outpoint) -> list[WalletTransaction]:
         return self._spenders.get(outpoint, [])
 
-    def rivals(self, record: Record) -> list[Record]:
+    def rivals(self, record: WalletTransaction) -> list[WalletTransaction]:
         return [one for spent in record.parsed.inputs for one in self.spenders(spent) if one is not record]
 
-    def parents(self, record: Record) -> list[Record]:
+    def parents(self, record: WalletTransaction) -> list[WalletTransaction]:
         return [self.records[txid] for txid, _ in record.parsed.inputs if txid in self.records]
 
-    def children(self, record: Record) -> list[Record]:
+    def children(self, record: WalletTransaction) -> list[WalletTransaction]:
         """The live ones."""
         spenders = (one for vout in record.owned for one in self.spenders((record.txid, vout)))
         return [child for child in spenders if child.txid in self.live]
 
-    def unconfirmed_kin(self, record: Record, *, up: bool = False, down: bool = False) -> list[Record]:
+    def unconfirmed_kin(
+        self, record: WalletTransaction, *, up: bool = False, down: bool = False
+    ) -> list[WalletTransaction]:
         """Return `record` with its unconfirmed ancestors, descendants, or all that both ways reach."""
         found, queue = {record.txid: record}, [record]
         for member in queue:
@@ -167,7 +173,7 @@ class WalletState:
             elif all(map(self._is_sound, self.unconfirmed_kin(record, up=True))):
                 yield coin
 
-    def _is_sound(self, record: Record) -> bool:
+    def _is_sound(self, record: WalletTransaction) -> bool:
         rivals = [rival for rival in self.rivals(record) if rival.txid not in self.barred_by]
         return record.is_ours and record.height == 0 and not rivals
 
@@ -175,20 +181,20 @@ class WalletState:
         confirmed = sum(coin.amount for coin in self.coins if coin.confirmations)
         return Balance(confirmed, sum(coin.amount for coin in self.coins) - confirmed)
 
-    def is_counted(self, record: Record) -> bool:
+    def is_counted(self, record: WalletTransaction) -> bool:
         """Money has left once it is signed away, and has arrived once it is confirmed."""
         return record.txid in self.live and (bool(record.height) or record.amount < 0)
 
-    def is_dropped(self, record: Record) -> bool:
+    def is_dropped(self, record: WalletTransaction) -> bool:
         return record.txid in self.barred_by and self.depth(self.barred_by[record.txid]) >= DROP_DEPTH
 
-    def is_settled(self, record: Record) -> bool:
+    def is_settled(self, record: WalletTransaction) -> bool:
         return self.depth(record) >= SETTLED_DEPTH and all(
             any(self.depth(spender) >= SETTLED_DEPTH for spender in self.spenders((record.txid, vout)))
             for vout in record.owned
         )
 
-    def is_void(self, record: Record) -> bool:
+    def is_void(self, record: WalletTransaction) -> bool:
         """A deposit that left the mempool, which the next look finds again if it comes back."""
         spent = any(self.spenders((record.txid, vout)) for vout in record.owned)
         return record.height is None and not (record.is_ours or record.counted or spent)

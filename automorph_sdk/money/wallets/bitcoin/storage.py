@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 
 from automorph_sdk.money.accounts import Accounts, Movement, kind_of_payment
 from automorph_sdk.money.wallets.bitcoin.keys import KeyPath
-from automorph_sdk.money.wallets.bitcoin.state import Record, WalletState
+from automorph_sdk.money.wallets.bitcoin.state import WalletState, WalletTransaction
 from automorph_sdk.store import Store
 
 Status = Literal["open", "settled", "dropped"]
@@ -34,7 +34,7 @@ CREATE TABLE wallet_holds (
     PRIMARY KEY (wallet, payment)
 )
 """
-_FIELDS = [field.name for field in fields(Record)]
+_FIELDS = [field.name for field in fields(WalletTransaction)]
 _HOLD_SECONDS = 3 * 3600
 _IDS_AT_ONCE = 500
 
@@ -85,9 +85,9 @@ class WalletStorage:
                 self._cached = seen, state
                 return state
 
-    def versions(self, payment: str) -> dict[Status, list[Record]]:
+    def versions(self, payment: str) -> dict[Status, list[WalletTransaction]]:
         """Every transaction that was made for a payment, oldest first, as of one moment."""
-        grouped: dict[Status, list[Record]] = {}
+        grouped: dict[Status, list[WalletTransaction]] = {}
         for status, *values in self._rows("payment = ?", payment):
             grouped.setdefault(status, []).append(_record(values))
         return grouped
@@ -113,7 +113,7 @@ class WalletStorage:
     def save(
         self,
         before: WalletState,
-        changed: Iterable[Record],
+        changed: Iterable[WalletTransaction],
         *,
         tip: int | None = None,
         proved: Collection[str] = (),
@@ -172,7 +172,7 @@ class WalletStorage:
                 row = (self._id, payment, *hold, time.time() + _HOLD_SECONDS)
                 tx.execute("INSERT INTO wallet_holds VALUES (?, ?, ?, ?, ?)", row)
 
-    def _account_for(self, record: Record, at: float) -> None:
+    def _account_for(self, record: WalletTransaction, at: float) -> None:
         key, fee_key = f"{self._id} {record.txid}", f"{self._id} {record.txid} fee"
         if not record.counted:
             return self._accounts.forget(key, fee_key)
@@ -180,7 +180,7 @@ class WalletStorage:
         moved = Movement(key, kind, record.amount, "bitcoin", record.txid, record.job, self._id, time=at)
         return self._accounts.record(moved, moved._replace(key=fee_key, kind="miner_fee", amount=-record.fee))
 
-    def _insert(self, status: str, record: Record) -> None:
+    def _insert(self, status: str, record: WalletTransaction) -> None:
         values = {name: getattr(record, name) for name in _FIELDS}
         values |= {"owned": json.dumps(record.owned), "counted": int(record.counted)}
         with self._store.transaction() as tx:
@@ -197,12 +197,12 @@ class WalletStorage:
             (self._id, *params),
         )
 
-    def _select(self, condition: str) -> list[Record]:
+    def _select(self, condition: str) -> list[WalletTransaction]:
         return [_record(values) for _, *values in self._rows(condition)]
 
 
-def _record(values: list[Any]) -> Record:
+def _record(values: list[Any]) -> WalletTransaction:
     saved = dict(zip(_FIELDS, values, strict=True))
     owned = {int(vout): KeyPath(*path) for vout, path in json.loads(saved["owned"]).items()}
     saved.update(raw=bytes(saved["raw"]), owned=owned, counted=bool(saved["counted"]))
-    return Record(**saved)
+    return WalletTransaction(**saved)

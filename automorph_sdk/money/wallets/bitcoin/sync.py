@@ -9,7 +9,12 @@ from automorph_sdk.money.chains.blocks import read_transaction
 from automorph_sdk.money.chains.server import ChainServer, chain_error
 from automorph_sdk.money.chains.source import History
 from automorph_sdk.money.wallets.bitcoin.keys import CHANGE, RECEIVE, KeyPath, PublicKeys
-from automorph_sdk.money.wallets.bitcoin.state import DROP_DEPTH, SETTLED_DEPTH, Record, WalletState
+from automorph_sdk.money.wallets.bitcoin.state import (
+    DROP_DEPTH,
+    SETTLED_DEPTH,
+    WalletState,
+    WalletTransaction,
+)
 from automorph_sdk.money.wallets.bitcoin.storage import WalletStorage
 
 #: Unused addresses in a row after which no more are looked at, as in other wallets.
@@ -42,7 +47,7 @@ def sync(storage: WalletStorage, keys: PublicKeys, chain: ChainServer, *, wide: 
     raws = chain.transactions(unknown)
     scripts = keys.by_script([*known_paths(start), *scanned]) if raws else {}
 
-    def changes(state: WalletState) -> list[Record]:
+    def changes(state: WalletState) -> list[WalletTransaction]:
         # What another process has saved since the start was not asked about.
         moved = [
             replace(record, height=heights.get(txid))
@@ -118,7 +123,7 @@ def _new_records(
     heights: History,
     scripts: Mapping[bytes, KeyPath],
     first: int,
-) -> list[Record]:
+) -> list[WalletTransaction]:
     parsed = {txid: read_transaction(raw) for txid, raw in raws.items()}
     parents = {txid: {parent for parent, _ in one.inputs if parent in parsed} for txid, one in parsed.items()}
     known, new = dict(state.records), []
@@ -132,12 +137,14 @@ def _new_records(
         ]
         if owned or spent:
             gain = sum(outputs[vout][1] for vout in owned) - sum(spent)
-            known[txid] = _adopted(state, Record(txid, raws[txid], number, heights[txid], owned, gain))
+            known[txid] = _adopted(
+                state, WalletTransaction(txid, raws[txid], number, heights[txid], owned, gain)
+            )
             new.append(known[txid])
     return new
 
 
-def _adopted(state: WalletState, record: Record) -> Record:
+def _adopted(state: WalletState, record: WalletTransaction) -> WalletTransaction:
     """Another wallet with the same seed may have bumped a payment, which is then not to be made again."""
     for rival in state.rivals(record):
         if rival.payment and rival.recipient in record.parsed.outputs:

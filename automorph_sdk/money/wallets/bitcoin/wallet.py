@@ -59,7 +59,7 @@ class BitcoinWallet(Payer):
         self._storage = WalletStorage(self._store, self.holder)
         self._use(settings)
 
-    def _use(self, settings: files.Settings) -> None:
+    def _use(self, settings: files.WalletSettings) -> None:
         self._seed, self.max_fee_rate, self.depth = (
             settings.seed,
             settings.max_fee_rate,
