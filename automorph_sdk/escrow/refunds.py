@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from automorph_sdk import ptlc
 from automorph_sdk.errors import AutomorphError, EscrowError, InvalidArgumentsError
-from automorph_sdk.escrow.book import DESCRIBE_TOOL, ChainCoin, EscrowBook, EscrowReader, signer_of
+from automorph_sdk.escrow.book import DESCRIBE_TOOL, Coin, EscrowBook, EscrowReader, signer_of
 from automorph_sdk.tools.schema import TOOLS
 
 if TYPE_CHECKING:
     from automorph_sdk.guard import Guard
-    from automorph_sdk.money.chain import AsyncChain, ChainCoin as SeenCoin
+    from automorph_sdk.money.chain import AsyncChain, ChainCoin
     from automorph_sdk.tools.result import ToolResult
 
 log = logging.getLogger(__name__)
@@ -50,7 +50,7 @@ async def refund_request(
     *,
     fee_rate: float = 2,
     fee: int | None = None,
-    coin: ChainCoin | None = None,
+    coin: Coin | None = None,
     own_address: bool = False,
     bitcoin: AsyncChain | None = None,
 ) -> RefundOutcome:
@@ -80,7 +80,7 @@ async def refund_request(
 async def coins_to_refund(
     client: RefundingClient,
     request_id: str,
-    only: ChainCoin | None,
+    only: Coin | None,
     chain: AsyncChain | None,
     fee_rate: float,
 ) -> list[ptlc.EscrowInfo]:
@@ -106,7 +106,7 @@ async def coins_to_refund(
 async def unspent_coins(
     client: RefundingClient,
     request_id: str,
-    seen: Sequence[SeenCoin],
+    seen: Sequence[ChainCoin],
     fee_rate: float,
     own_txids: Collection[str] = (),
 ) -> list[ptlc.EscrowInfo]:
@@ -119,7 +119,7 @@ async def unspent_coins(
     confirmed = sorted((coin for coin in seen if coin.confirmations), key=lambda coin: -coin.amount)
     for rank, coin in enumerate(confirmed):
         if coin.txid in own or (rank < _MOST_COINS and coin.amount > fee_rate * _INPUT_VSIZE):
-            await book.remember_coin(request_id, ChainCoin(coin.txid, coin.vout, coin.amount))
+            await book.remember_coin(request_id, Coin(coin.txid, coin.vout, coin.amount))
     spent = {(coin.txid, coin.vout) for coin in seen if coin.spent_confirmations}
     coins = await book.coins(client, request_id)
     return [coin for coin in coins if (coin.fundingTxid.lower(), coin.fundingVout) not in spent]
