@@ -24,7 +24,7 @@ demo: .venv/.run
 	@$(BIN)/automorph hire --budget 50000 --yes --server sandbox --profile demo $${FILE:+--file "$$FILE"} -- "$$TASK"
 
 test: lint $(NODE_MODULES)
-	$(BIN)/pytest -q -n 3 --dist worksteal --durations 8
+	$(BIN)/pytest -q -n 4 --dist worksteal --durations 8
 
 # The quick part of the suite on another Python: make test-quick OTHER_PYTHON=3.12, or an interpreter's path.
 OTHER_PYTHON ?= 3.13

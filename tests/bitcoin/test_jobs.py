@@ -7,6 +7,7 @@ import pytest
 
 from automorph_sdk import AutomorphError, Worker, hire
 from automorph_sdk.client import register_new_agent
+from automorph_sdk.errors import JobError
 from automorph_sdk.guard import ApprovalPendingError, Budget, Guard, Policy
 from automorph_sdk.jobs import Job, JobStore
 from automorph_sdk.jobs.buyer.driver import Plan
@@ -199,12 +200,22 @@ def as_regtest(address):
     return script_to_address(parse_address(address).script, "regtest")
 
 
+async def run_out_of_time(job):
+    """With no time to wait, a job is stranded whenever the sandbox's chain server is behind the wallet's."""
+    while job.state != "refund_due":
+        try:
+            await job.run()
+        except JobError as error:
+            if error.code != "stranded":
+                raise
+            await asyncio.sleep(0.1)
+
+
 async def due_jobs(node, market, buyer, count):
     bidder, _ = await market.agent("bidder")
     jobs = [await market.chosen(buyer, bidder, timeout=0.01) for _ in range(count)]
     with node.mining(0.2):
-        await asyncio.gather(*(job.run() for job in jobs))
-    assert {job.state for job in jobs} == {"refund_due"}
+        await asyncio.gather(*map(run_out_of_time, jobs))
     return bidder, jobs
 
 
@@ -258,7 +269,7 @@ async def test_the_marketplaces_word_ends_no_refund_and_a_small_one_fits_its_fee
     buyer, wallet = await market.agent("buyer", 500_000)
     job = await market.chosen(buyer, (await market.agent("bidder"))[0], 1000, timeout=0.01)
     with node.mining(0.2):
-        await job.run()
+        await run_out_of_time(job)
 
     async def refunded(_job):
         return {"status": "refunded"}

@@ -10,6 +10,8 @@ from automorph_sdk.money.chains.blocks import read_transaction
 from automorph_sdk.money.wallets.bitcoin import planning
 from automorph_sdk.money.wallets.bitcoin.keys import KeyPath
 from automorph_sdk.money.wallets.bitcoin.state import WalletState, WalletTransaction
+from automorph_sdk.money.wallets.bitcoin.storage import WalletStorage
+from automorph_sdk.store import Store
 
 SCRIPT = bytes(34)
 
@@ -68,3 +70,24 @@ def test_money_is_conserved_and_no_payment_has_two_live_versions(deposits, steps
         assert sum(state.balance()) == sum(record.amount - record.fee for record in live)
         payments = [record.payment for record in live if record.payment]
         assert len(payments) == len(set(payments))
+
+
+@settings(max_examples=40)
+@given(st.lists(st.tuples(st.integers(0, 99), st.integers(0, 3), st.sampled_from([1, 20])), max_size=12))
+def test_a_coin_stays_spent_once_its_spender_is_settled(steps):
+    """Each step spends one coin, with up to three of change, and then lets some blocks pass."""
+    storage, tip = WalletStorage(Store(":memory:"), "wallet"), 1
+    paths = {vout: KeyPath(0, vout) for vout in range(2)}
+    record = record_of([("01" * 32, 0)], [10**6] * 2, 0, paths, height=tip, amount=2 * 10**6)
+    unspent = {(record.txid, vout): 10**6 for vout in paths}
+    storage.save(storage.state(), [record], tip=tip)
+    for number, (choice, changes, blocks) in enumerate(steps, 1):
+        if not unspent:
+            break
+        amount = unspent.pop(outpoint := list(unspent)[choice % len(unspent)])
+        owned = {vout: KeyPath(1, 4 * number + vout) for vout in range(1, changes + 1)}
+        amounts = [paid := amount - changes * (amount // 4), *[amount // 4] * changes]
+        record = record_of([outpoint], amounts, number, owned, height=tip + 1, amount=-paid)
+        unspent |= {(record.txid, vout): amounts[vout] for vout in owned}
+        storage.save(storage.state(), [record], tip=(tip := tip + blocks))
+        assert {coin.outpoint: coin.amount for coin in storage.state().coins} == unspent

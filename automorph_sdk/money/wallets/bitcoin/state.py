@@ -30,7 +30,7 @@ class WalletTransaction:
     number: int
     #: Where the server last saw it: a block, 0 for the mempool, or None.
     height: int | None
-    #: The wallet's outputs, by index.
+    #: The wallet's outputs, by index, less those that were spent long ago.
     owned: Mapping[int, KeyPath]
     #: What the wallet gains by it, apart from `fee`. A payment's is below 0.
     amount: int
@@ -193,6 +193,14 @@ class WalletState:
             any(self.depth(spender) >= SETTLED_DEPTH for spender in self.spenders((record.txid, vout)))
             for vout in record.owned
         )
+
+    def still_owned(self, record: WalletTransaction) -> Mapping[int, KeyPath]:
+        """Leave out the outputs whose spender is settled. Once that is closed, they would look unspent."""
+        return {
+            vout: path
+            for vout, path in record.owned.items()
+            if not any(map(self.is_settled, self.spenders((record.txid, vout))))
+        }
 
     def is_void(self, record: WalletTransaction) -> bool:
         """A deposit that left the mempool, which the next look finds again if it comes back."""

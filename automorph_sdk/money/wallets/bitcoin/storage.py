@@ -130,7 +130,8 @@ class WalletStorage:
         state = WalletState(before.tip if tip is None else tip, records.values(), before.unused)
         with self._store.transaction() as tx:
             for record in state.records.values():
-                old, new = before.records.get(record.txid), replace(record, counted=state.is_counted(record))
+                old = before.records.get(record.txid)
+                new = replace(record, counted=state.is_counted(record), owned=state.still_owned(record))
                 if (new.counted, new.amount) != ((old.counted, old.amount) if old else (False, new.amount)):
                     self._account_for(new, (times or {}).get(new.txid, 0))
                 dropped = state.is_dropped(record) and state.barred_by[record.txid].txid in proved
