@@ -12,6 +12,7 @@ import time
 from collections import Counter
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from unittest.mock import patch
 
 import psutil
 
@@ -20,7 +21,9 @@ from automorph_sdk.jobs import JobStore
 from automorph_sdk.jobs.records import SaleRecord
 from automorph_sdk.jobs.states import SaleState
 from automorph_sdk.sandbox import SandboxControls
+from automorph_sdk.store import Transaction
 from benchmarks.market import market, selling, task_text
+from tests.support.stores import postgres_server
 
 WORKER = """
 import logging, sys
@@ -191,8 +194,6 @@ async def interrupt_posting(job):
 
 async def fleet(count=400):
     """The sandbox, the seller and the database share the machine with the workers."""
-    from tests.support.stores import postgres_server
-
     for size in (1, 2, 4):
         with market() as url:
             os.environ["AUTOMORPH_STORE"] = postgres_server().new_store_url()
@@ -209,12 +210,46 @@ async def fleet(count=400):
                     worker.terminate()
                     await worker.wait()
             del os.environ["AUTOMORPH_STORE"]
-            found = f"{count / took * 86_400:,.0f} jobs a day; {cpu * 1000:.0f} ms of worker CPU each"
-            found += f"; machine {busy:.0%} busy"
+            found = f"{count / took * 86_400 / 1e6:.1f} million jobs a day"
+            found += f"; {cpu * 1000:.0f} ms of worker CPU each; machine {busy:.0%} busy"
             yield f"{size} worker{'s' * (size > 1)} on PostgreSQL", found, ""
 
 
-MEASURES = {measure.__name__: measure for measure in (one_job, waiting, burst, old_bids, resuming, fleet)}
+@contextmanager
+def timing_the_lock():
+    """Yield a list that gets the length of each transaction that holds the store's one write lock."""
+    held, began, enter, end = [], {}, Transaction.__enter__, Transaction._end
+
+    def timed_enter(self):
+        if (entered := enter(self)) is self and self._exclusive:
+            began[self] = time.perf_counter()
+        return entered
+
+    def timed_end(self, commit):
+        end(self, commit)
+        if self in began:
+            held.append(time.perf_counter() - began.pop(self))
+
+    with patch.multiple(Transaction, __enter__=timed_enter, _end=timed_end):
+        yield held
+
+
+async def ceiling(count=100):
+    """Budgets and the journal have one writer at a time, however many machines the workers have."""
+    with market() as url, patch.dict(os.environ, AUTOMORPH_STORE=postgres_server().new_store_url()):
+        async with await new_buyer(url) as client:
+            await hire(client, task_text(), budget=2000, window=0, check=bool)
+            with timing_the_lock() as held:
+                for _ in range(count):
+                    await hire(client, task_text(), budget=2000, window=0, check=bool)
+    each = sum(held) / count
+    found = f"{each * 1000:.0f} ms a job, which allows {86_400 / each / 1e6:.1f} million jobs a day"
+    yield "PostgreSQL's write lock is held", found, ""
+
+
+MEASURES = {
+    measure.__name__: measure for measure in (one_job, waiting, burst, old_bids, resuming, fleet, ceiling)
+}
 
 
 async def main(names):

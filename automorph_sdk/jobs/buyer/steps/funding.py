@@ -251,7 +251,8 @@ async def _await_escrow(job: Purchase) -> NextLook:
         "the direct hire has not been funded, and has no accepted bid for a wallet to pay",
         code="not_funded",
         hint="The wallet paid nothing. This marketplace may charge the prepaid balance (credit_balance) "
-        "when the provider accepts; resume the job then.",
+        "when the provider accepts; resume the job then. If it lists only open requests, the provider may "
+        "never have seen this one: hire by auction, with requested_bidders.",
     )
 
 
