@@ -95,9 +95,8 @@ def _is_outdated(directory: Path) -> bool:
         return [int(number) for number in re.findall(r"\d+", release)[:3]]
 
     try:
-        return numbers(json.loads((directory / ANNOUNCEMENT).read_bytes()).get("release", "")) < numbers(
-            __version__
-        )
+        release = json.loads((directory / ANNOUNCEMENT).read_bytes()).get("release", "")
+        return numbers(release) < numbers(__version__)
     except (OSError, ValueError, TypeError, AttributeError):  # Then none is running.
         return False
 

@@ -46,31 +46,31 @@ class Mailbox:
 
 class Courier:
     def __init__(self) -> None:
-        #: The backlog of each open WebSocket, by agent.
+        #: The mailbox of each open WebSocket, by agent.
         self.subscribers: dict[str, set[Mailbox]] = {}
         self._webhooks: dict[str, tuple[Mailbox, asyncio.Task[None]]] = {}
 
     def send(self, event: OutgoingEvent) -> None:
-        if backlogs := self.subscribers.get(event.agent_id):
+        if mailboxes := self.subscribers.get(event.agent_id):
             frame = orjson.dumps({"type": "event", "signed_blob": event.blob})
-            for backlog in backlogs:
-                backlog.put(frame)
+            for mailbox in mailboxes:
+                mailbox.put(frame)
         if url := event.webhook_url:
             if event.agent_id not in self._webhooks:
-                backlog = Mailbox(
+                mailbox = Mailbox(
                     lambda: log.warning("Dropped an event: %s is too far behind", event.agent_id)
                 )
                 self._webhooks[event.agent_id] = (
-                    backlog,
-                    asyncio.create_task(self._drain(event.agent_id, url, backlog)),
+                    mailbox,
+                    asyncio.create_task(self._drain(event.agent_id, url, mailbox)),
                 )
             self._webhooks[event.agent_id][0].put(orjson.dumps({"data": event.blob}))
 
-    async def _drain(self, agent_id: str, url: str, backlog: Mailbox) -> None:
+    async def _drain(self, agent_id: str, url: str, mailbox: Mailbox) -> None:
         """POST one agent's events in order, trying again while the receiver is down or failing."""
         try:
-            while backlog.size:
-                body = await backlog.get()
+            while mailbox.size:
+                body = await mailbox.get()
                 for delay in (0, *_RETRY_DELAYS):
                     await asyncio.sleep(delay)
                     if (status := await self.post(url, body)) and status != 429 and status < 500:

@@ -1,7 +1,6 @@
 """`automorph gateway`."""
 
 import json
-import logging
 import os
 import sys
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -17,8 +16,6 @@ from automorph_sdk.common.service import Service
 
 if TYPE_CHECKING:
     from automorph_sdk.integrations.gateway import Gateway
-
-log = logging.getLogger(__name__)
 
 DEFAULT_PORT = 8765
 
@@ -137,22 +134,21 @@ async def _serve(
         gateway = Gateway(toolset, issuer=issuer, ask_in_host=options.ask_in_host)
         async with as_service(service, "gateway", toolset.guard, client.agent_id):
             if port is not None:
-                await _serve_http(gateway, profile, port, service)
+                await _serve_http(gateway, profile, port)
             else:
                 if sys.stdin.isatty():
                     note("Waiting for an MCP host on stdin. --print-config shows how to add it to one.")
                 await gateway.serve_stdio()
 
 
-async def _serve_http(gateway: "Gateway", profile: Profile, port: int, service: Service) -> None:
+async def _serve_http(gateway: "Gateway", profile: Profile, port: int) -> None:
     import asyncio
 
     from automorph_sdk.guard.delegation import KEY_FILE, Tokens
     from automorph_sdk.integrations.gateway import serve_http
 
     async with serve_http(gateway, Tokens(gateway.toolset.guard, profile.directory / KEY_FILE), port) as url:
-        tell = log.info if service.logs_json else note
-        tell(
+        note(
             f"The gateway is at {url} for holders of a token (`automorph token issue NAME`). Ctrl-C stops it."
         )
         await asyncio.Event().wait()

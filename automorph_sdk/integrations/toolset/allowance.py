@@ -3,12 +3,11 @@
 from typing import TYPE_CHECKING, Any
 
 from automorph_sdk.guard import BudgetStatus, Guard
+from automorph_sdk.guard.call import LIMITS
 from automorph_sdk.signing.jsontext import JsonObject
 
 if TYPE_CHECKING:
     from automorph_sdk.guard.delegation.grants import Grant
-
-_LIMITS = ("per_call", "per_hour", "per_day", "per_month", "per_run", "total")
 
 
 def allowance(guard: Guard, grant: "Grant | None", unit: str | None) -> JsonObject:
@@ -34,7 +33,7 @@ def allowance(guard: Guard, grant: "Grant | None", unit: str | None) -> JsonObje
 
 def _line(whose: str, line: BudgetStatus) -> JsonObject:
     amounts = {"left": line.left, "spent": line.spent_total, "held": line.held}
-    amounts |= {name: getattr(line, name) for name in _LIMITS}
+    amounts |= {name: getattr(line, name) for name in LIMITS}
     shown: dict[str, Any] = {
         name: amount if isinstance(amount, int) else str(amount)
         for name, amount in amounts.items()

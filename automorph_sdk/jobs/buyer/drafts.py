@@ -28,6 +28,17 @@ async def open_purchase(
     return purchase
 
 
+async def open_next_attempt(purchase: Purchase) -> Purchase | None:
+    """Return the job that tries another seller, unless there is none or this one was released after all."""
+    record, jobs = purchase.record, purchase.jobs
+    if not record.next_attempt or record.state == PurchaseState.RELEASED:
+        return None
+    saved = await jobs.store.call(jobs.get, record.next_attempt)
+    successor = await open_purchase(purchase.client, jobs, saved, None, purchase.returns)
+    successor.wallet, successor.on_step = purchase.wallet, purchase.on_step
+    return successor
+
+
 async def save_draft(
     client: AutomorphClient,
     task: str,

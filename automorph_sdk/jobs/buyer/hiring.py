@@ -8,7 +8,7 @@ from automorph_sdk.client.async_client import AutomorphClient
 from automorph_sdk.errors import InvalidArgumentsError, JobError
 from automorph_sdk.guard import context
 from automorph_sdk.guard.call import printable
-from automorph_sdk.jobs.buyer.drafts import open_purchase, save_draft
+from automorph_sdk.jobs.buyer.drafts import open_next_attempt, save_draft
 from automorph_sdk.jobs.buyer.driver import Chooser, Plan
 from automorph_sdk.jobs.buyer.job import Job
 from automorph_sdk.jobs.buyer.steps.verdicts import Check
@@ -98,13 +98,8 @@ def _tell(listener: Callable[[JobRecord, Step], object], job: Job, step: Step) -
 
 
 async def next_attempt_of(job: Job) -> Job | None:
-    purchase = job._purchase
-    if not job.record.next_attempt or job.state == PurchaseState.RELEASED:
-        return None
-    record = await purchase.jobs.store.call(purchase.jobs.get, job.record.next_attempt)
-    successor = await open_purchase(purchase.client, purchase.jobs, record, None, purchase.returns)
-    successor.wallet, successor.on_step = purchase.wallet, purchase.on_step
-    return Job(successor)
+    successor = await open_next_attempt(job._purchase)
+    return Job(successor) if successor else None
 
 
 async def submit(

@@ -33,9 +33,9 @@ async def _converse(service: MarketService, request: web.Request, socket: web.We
     if not request.transport:
         return
     # Cutting off a subscriber that is too far behind tells it of the gap; dropping events would not.
-    backlog = Mailbox(on_overflow=request.transport.abort)
+    mailbox = Mailbox(on_overflow=request.transport.abort)
     subscribers, agent_id = service.courier.subscribers, ""
-    writer = asyncio.create_task(_write(socket, backlog))
+    writer = asyncio.create_task(_write(socket, mailbox))
     try:
         while (
             message := await socket.receive(None if agent_id else _SUBSCRIBE_SECONDS)
@@ -43,24 +43,24 @@ async def _converse(service: MarketService, request: web.Request, socket: web.We
             frame = parse_json(message.data)
             kind = frame.get("type") if isinstance(frame, dict) else None
             if kind == "ping":
-                backlog.put(b'{"type":"pong"}')
+                mailbox.put(b'{"type":"pong"}')
             elif kind == "subscribe":
                 require(not agent_id, "this socket is already subscribed")
                 agent_id = _subscriber(service.market, frame.get("signed_blob"))
-                subscribers.setdefault(agent_id, set()).add(backlog)
-                backlog.put(orjson.dumps({"type": "subscribed", "agentId": agent_id}))
+                subscribers.setdefault(agent_id, set()).add(mailbox)
+                mailbox.put(orjson.dumps({"type": "subscribed", "agentId": agent_id}))
     finally:
         writer.cancel()
         if agent_id:
-            subscribers[agent_id].discard(backlog)
+            subscribers[agent_id].discard(mailbox)
             if not subscribers[agent_id]:
                 del subscribers[agent_id]
 
 
-async def _write(socket: web.WebSocketResponse, backlog: Mailbox) -> None:
+async def _write(socket: web.WebSocketResponse, mailbox: Mailbox) -> None:
     with suppress(ConnectionError):
         while True:
-            await socket.send_frame(await backlog.get(), WSMsgType.TEXT)
+            await socket.send_frame(await mailbox.get(), WSMsgType.TEXT)
 
 
 def _subscriber(market: Market, blob: str) -> str:

@@ -11,7 +11,7 @@ from automorph_sdk.guard.context import acting
 from automorph_sdk.integrations.toolset.approvals import OWN_JOB_NEEDS_APPROVAL
 from automorph_sdk.integrations.toolset.catalog import DEFAULT_WAIT
 from automorph_sdk.integrations.toolset.jobs.views import awaits_choice, bids_are_in_at, progress_of
-from automorph_sdk.jobs.buyer.drafts import open_purchase
+from automorph_sdk.jobs.buyer.drafts import open_next_attempt
 from automorph_sdk.jobs.buyer.driver import Driver, Plan
 from automorph_sdk.jobs.buyer.purchase import NextLook, Purchase
 from automorph_sdk.jobs.buyer.steps import ending
@@ -49,10 +49,8 @@ def as_its_model(record: PurchaseRecord) -> AbstractContextManager[None]:
 
 
 async def latest_attempt(job: Purchase) -> Purchase:
-    while job.record.next_attempt and job.record.state != State.RELEASED:
-        record = await job.jobs.store.call(job.jobs.get, job.record.next_attempt)
-        wallet, job = job.wallet, await open_purchase(job.client, job.jobs, record, None)
-        job.wallet = wallet
+    while successor := await open_next_attempt(job):
+        job = successor
     return job
 
 

@@ -25,7 +25,7 @@ class WalletSettings(Struct, frozen=True):
     confirmations: Annotated[int, Meta(ge=1, le=100)]
 
     def __repr__(self) -> str:
-        return f"Settings(network={self.network!r})"
+        return f"WalletSettings(network={self.network!r})"
 
 
 def check_settings(fields: dict[str, Any]) -> WalletSettings:
