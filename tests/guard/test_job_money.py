@@ -6,7 +6,13 @@ from contextlib import suppress
 import pytest
 from hypothesis import given, settings, strategies as st
 
-from automorph_sdk.errors import InvalidArgumentsError, OutcomeUnknownError, PolicyBlockError, ToolError
+from automorph_sdk.errors import (
+    InvalidArgumentsError,
+    OutcomeUnknownError,
+    PolicyBlockError,
+    StoreError,
+    ToolError,
+)
 from automorph_sdk.guard import Budget, Guard
 from automorph_sdk.guard.budgets.rows import rows_where
 from automorph_sdk.tools import TOOLS
@@ -184,6 +190,22 @@ async def test_an_answer_that_cannot_be_counted_keeps_the_reservation(guards, ca
     await fund(guard, -5)
     assert spent(guard) == 100
     assert "stays held" in caplog.text
+
+
+async def test_an_owed_outcome_outlasts_a_transaction_that_is_undone(guards, monkeypatch):
+    def outage(*_):
+        raise StoreError("the store is down")
+
+    guard = guards()
+    with monkeypatch.context() as patch:
+        patch.setattr("automorph_sdk.guard.budgets.ledger.Ledger.settle", outage)
+        await post(guard, 100)
+    with suppress(KeyError), guard.store.transaction():
+        guard.budgets.close_job("another job")
+        raise KeyError
+    assert [held.job for held in guard.budgets.reservations()] == [None]
+    guard.budgets.close_job("job")
+    assert (guard.budgets.reservations(), spent(guard)) == ([], 0)
 
 
 STEPS = st.tuples(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from automorph_sdk.common.amounts import Quantity
@@ -83,22 +84,28 @@ class Budgets:
 
     def record_outcome(self, call: str, account: Callable[[Transaction], object]) -> object:
         """Run `account`, which must be safe to repeat. After an outage, it runs before the next change."""
-        self._owed[call] = account
-        return self.catch_up().get(call)
+        try:
+            self.catch_up()
+            with self._store.transaction() as tx:
+                return account(tx)
+        except StoreError as error:
+            if error.code == OUTAGE:
+                self._owed[call] = account
+            raise
 
-    def catch_up(self) -> dict[str, object]:
+    def catch_up(self) -> None:
         """Write the outcomes that are owed, or raise."""
-        results = {}
-        for call, account in self._owed.copy().items():
+        for call in list(self._owed):
             try:
                 with self._store.transaction() as tx:
-                    results[call] = account(tx)
+                    if account := self._owed.get(call):  # Another thread may have written it meanwhile.
+                        account(tx)
+                        # This block may be part of a transaction that is yet to commit.
+                        tx.on_commit.append(partial(self._owed.pop, call, None))
             except Exception as error:
                 if not (isinstance(error, StoreError) and error.code == OUTAGE):
                     self._owed.pop(call, None)
                 raise
-            self._owed.pop(call, None)
-        return results
 
     def status(self, scope: str = MAIN, limits: Iterable["Budget"] = ()) -> list[BudgetStatus]:
         """A line for each budget, and for each other unit with any spending.
