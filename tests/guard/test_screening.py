@@ -6,7 +6,7 @@ import string
 
 import pytest
 from embit.bip39 import WORDLIST, mnemonic_from_bytes
-from hypothesis import given, strategies as st
+from hypothesis import assume, given, strategies as st
 
 from automorph_sdk.actions.own import HIRE
 from automorph_sdk.client.guarding import admit_call, check_call
@@ -122,3 +122,13 @@ def test_a_credential_is_found_anywhere_in_a_long_text(credential, filler, befor
     assert find_credential(f"{filler * before}. {credential} .{filler * after}") == find_credential(
         credential
     )
+
+
+@given(st.binary(min_size=16, max_size=16), st.data())
+def test_a_phrase_is_found_however_its_words_are_parted(entropy, data):
+    words = mnemonic_from_bytes(entropy).split()
+    assume(len(set(words)) == 12)
+    gaps = st.sampled_from([" ", ",", "\n", ", ", "\n\n"])
+    before, after = (data.draw(st.sampled_from(["", "Seed: ", "xyzzy plugh quux "])) for _ in range(2))
+    text = before + "".join(word + data.draw(gaps) for word in words) + after
+    assert find_credential(text) == "a wallet's recovery phrase"

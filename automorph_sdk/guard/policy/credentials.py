@@ -13,7 +13,7 @@ from pybase64 import b64decode
 
 from automorph_sdk.guard.policy.values import named_leaves
 from automorph_sdk.guard.scanning import Scanner, literal, scanner_for
-from automorph_sdk.journal.redaction.secrets import has_listed_words, is_seed_phrase
+from automorph_sdk.journal.redaction.secrets import has_listed_words, is_seed_phrase, seed_words
 
 #: A copy of schemas/credentials.json, which the TypeScript and bash clients read too.
 _CREDENTIALS = json.loads(Path(__file__).with_name("credentials.json").read_bytes())
@@ -22,9 +22,10 @@ _WALLET_KEY, _PHRASE = _CREDENTIALS["walletKey"], _CREDENTIALS["recoveryPhrase"]
 _WIF = re.compile(_WALLET_KEY["pattern"].encode())
 _SHORT_WORDS = re.compile(rb"\b(?:[a-z]{3,8}+[ ,\n]{1,2}+){11,}[a-z]{3,8}\b")
 #: What a wallet's key and a recovery phrase look like. They compile much faster apart than together.
-_WALLET_CLUES = (rb"\w{51}", rb"(?:[a-z]{3,8}[ ,\n]{1,2}){11}[a-z]{3}")
+_LONG_WORD, _WIF_START = rb"\w{51}", rb"(?:^|\W)[5KL]\w{50}"
+_TWELVE_WORDS = rb"(?:[a-z]{3,8}[ ,\n]{1,2}){11}[a-z]{3}"
 _STARTS_AS_BASE64 = re.compile(rb"[A-Za-z0-9+/]{12}")
-_AROUND, _MOST_CLUES = 512, 1000
+_AROUND, _MOST_CLUES = 512, 10_000
 _SHORTEST_WALLET_SECRET = 12 * len("act ") - 1
 _SHORTEST, _MOST_LISTED_WORDS = _CREDENTIALS["shortest"], _PHRASE["mostWords"]
 
@@ -47,12 +48,14 @@ def find_credential(text: str) -> str | None:
 
 
 def _credential_in(text: bytes) -> str | None:
-    """One pass finds where a credential could be, and only those places are looked at closely."""
-    if _starts_scanner().finds(text) and (kind := _issued_credential_in(text)):
+    """A quick pass finds where a credential could be, and only those places are looked at closely."""
+    if kind := _issued_credential_in(text):
         return kind
     if len(text) < _SHORTEST_WALLET_SECRET:
         return None
-    return next(filter(None, map(_wallet_secret_in, _parts_with_clues(text))), None)
+    if _has_wallet_key(text):
+        return str(_WALLET_KEY["kind"])
+    return str(_PHRASE["kind"]) if any(map(_has_recovery_phrase, _parts_with_listed_words(text))) else None
 
 
 def _issued_credential_in(text: bytes) -> str | None:
@@ -67,31 +70,37 @@ def _issued_credential_in(text: bytes) -> str | None:
     return kinds[0] if _starts_scanner().scan(text, on_start) else None
 
 
-def _parts_with_clues(text: bytes) -> list[bytes]:
-    """Return the text around each clue, or all of it if it is short or has clues all over."""
+def _has_wallet_key(text: bytes) -> bool:
+    def is_key(_: int, end: int) -> bool:
+        return bool((found := _WIF.match(text, end - 51)) and _has_checksum(found[0].decode()))
+
+    return scanner_for((_LONG_WORD,)).finds(text) and scanner_for((_WIF_START,)).scan(text, is_key)
+
+
+def _parts_with_listed_words(text: bytes) -> list[bytes]:
+    """Return the text around each run of words that may be a phrase, or all of it if it has them all over."""
     places: list[int] = []
 
-    def on_clue(_: int, end: int) -> bool:
+    def on_run(_: int, end: int) -> bool:
         places.append(end)
         return len(places) > _MOST_CLUES
 
-    if len(text) < 4 * _AROUND or any(scanner_for((clue,)).scan(text, on_clue) for clue in _WALLET_CLUES):
+    if scanner_for((_TWELVE_WORDS,)).scan(text, on_run):
         return [text]
     spans: list[list[int]] = []
-    for place in sorted(places):
+    for place in places:
+        # A match ends three letters into the twelfth word. The three words before it rule out most prose.
+        if not seed_words().issuperset(text[place - 33 : place - 3].replace(b",", b" ").split()[-3:]):
+            continue
         if not spans or place - _AROUND > spans[-1][1]:
             spans.append([max(0, place - _AROUND), 0])
         spans[-1][1] = place + _AROUND
     return [text[start:end] for start, end in spans]
 
 
-def _wallet_secret_in(text: bytes) -> str | None:
-    if any(_has_checksum(found[0].decode()) for found in _WIF.finditer(text)):
-        return str(_WALLET_KEY["kind"])
+def _has_recovery_phrase(text: bytes) -> bool:
     runs = _SHORT_WORDS.findall(text) if has_listed_words(text) else ()
-    if any(_holds_seed_phrase(run.decode().replace(",", " ").split()) for run in runs):
-        return str(_PHRASE["kind"])
-    return None
+    return any(_holds_seed_phrase(run.decode().replace(",", " ").split()) for run in runs)
 
 
 def _holds_seed_phrase(words: list[str]) -> bool:

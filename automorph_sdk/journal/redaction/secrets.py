@@ -90,7 +90,7 @@ def is_seed_phrase(words: list[object]) -> bool:
     if len(words) < _PHRASE_WORDS or not all(isinstance(word, str) for word in words):
         return False
     spelt = [str(word).lower().encode() for word in words]
-    return _seed_words().issuperset(spelt) and len(set(spelt)) >= _PHRASE_WORDS - 3
+    return seed_words().issuperset(spelt) and len(set(spelt)) >= _PHRASE_WORDS - 3
 
 
 def _has_wallet_key(text: bytes) -> bool:
@@ -103,7 +103,7 @@ def has_listed_words(text: bytes) -> bool:
     """Whether enough words of BIP 39's list stand in a row for a seed phrase."""
     if len(words := text.translate(_LOWER_LETTERS).split()) < _PHRASE_WORDS:
         return False
-    is_listed = _seed_words().__contains__
+    is_listed = seed_words().__contains__
     # Every fourth word is enough to rule out most text.
     return b"\1" * (_PHRASE_WORDS // 4) in bytes(map(is_listed, words[::4])) and (
         b"\1" * _PHRASE_WORDS in bytes(map(is_listed, words))
@@ -113,7 +113,7 @@ def has_listed_words(text: bytes) -> bool:
 def _without_seed_phrases(text: str) -> str:
     parts, end = [], 0
     words = re.finditer("[A-Za-z]+", text)
-    for is_listed, group in groupby(words, lambda word: word[0].lower().encode() in _seed_words()):
+    for is_listed, group in groupby(words, lambda word: word[0].lower().encode() in seed_words()):
         run = list(group) if is_listed else []
         if is_seed_phrase([word[0] for word in run]):
             parts += [text[end : run[0].start()], REDACTED]
@@ -122,7 +122,8 @@ def _without_seed_phrases(text: str) -> str:
 
 
 @lru_cache(maxsize=1)
-def _seed_words() -> frozenset[bytes]:
+def seed_words() -> frozenset[bytes]:
+    """Return BIP 39's English list."""
     from embit.wordlists.bip39 import WORDLIST
 
     return frozenset(word.encode() for word in WORDLIST)
