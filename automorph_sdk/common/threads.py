@@ -1,17 +1,21 @@
-"""Daemon threads that do blocking work for event loops."""
+"""Daemon threads that do blocking work for event loops, or beside another thread."""
 
-import contextvars
 import math
 import threading
 from collections.abc import Callable
-from contextlib import suppress
+from contextvars import copy_context
+from functools import partial
 from queue import Empty, SimpleQueue
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from automorph_sdk.common.forks import reset_after_fork
 
 if TYPE_CHECKING:
-    from asyncio import Future
+    from asyncio import Future, TimerHandle
+
+T = TypeVar("T")
+#: Is given a piece of work's result, and its exception or None.
+Report = Callable[[Any, BaseException | None], object]
 
 _IDLE_SECONDS = 10
 
@@ -25,7 +29,7 @@ class Threads:
         reset_after_fork(self)
 
     def reset(self) -> None:
-        self._jobs: SimpleQueue[tuple[Any, ...]] = SimpleQueue()
+        self._jobs: SimpleQueue[tuple[Callable[[], object], Report]] = SimpleQueue()
         self._lock = threading.Lock()
         self._threads = self._unfinished = 0
 
@@ -40,21 +44,33 @@ class Threads:
 
         loop = asyncio.get_running_loop()
         future, timer = loop.create_future(), None
-        claim = threading.Lock()  # taken by whichever comes first: the thread or the timer
+        work = partial(copy_context().run, work)
         if wait is not None:
+            claim = threading.Lock()  # taken by whichever comes first: the thread or the timer
+            timer = loop.call_later(wait, _if_first, claim, lambda: _settle(future, None, None, too_late()))
+            work = partial(_if_first, claim, work)
+        self._queue(
+            work, lambda result, error: loop.call_soon_threadsafe(_settle, future, timer, result, error)
+        )
+        return future
 
-            def give_up() -> None:
-                if claim.acquire(blocking=False):
-                    _settle(future, None, too_late())
+    def start(self, work: Callable[[], T]) -> Callable[[], T]:
+        """Queue `work`, and return a function that waits for its result."""
+        from concurrent.futures import Future
 
-            timer = loop.call_later(wait, give_up)
+        future = Future[T]()
+        self._queue(
+            work, lambda result, error: future.set_exception(error) if error else future.set_result(result)
+        )
+        return future.result
+
+    def _queue(self, work: Callable[[], object], report: Report) -> None:
         with self._lock:
             if self._threads <= self._unfinished and self._threads < self._most:
                 threading.Thread(target=self._serve, name=self._name, daemon=True).start()
                 self._threads += 1
             self._unfinished += 1
-            self._jobs.put((future, contextvars.copy_context(), work, claim, timer))
-        return future
+            self._jobs.put((work, report))
 
     def _serve(self) -> None:
         while True:
@@ -66,33 +82,33 @@ class Threads:
                         self._threads -= 1
                         return
 
-    def _do(
-        self,
-        future: "Future[Any]",
-        context: contextvars.Context,
-        work: Any,
-        claim: threading.Lock,
-        timer: Any,
-    ) -> None:
+    def _do(self, work: Callable[[], object], report: Report) -> None:
         result = None
         failure: BaseException | None = None
         try:
-            result = context.run(work) if (is_ours := claim.acquire(blocking=False)) else None
+            result = work()
         except StopIteration as error:  # A future refuses to carry one.
             failure = RuntimeError(repr(error))
         except BaseException as error:
             failure = error
         with self._lock:
             self._unfinished -= 1
-        if is_ours:
-            with suppress(RuntimeError):  # The loop has closed.
-                future.get_loop().call_soon_threadsafe(_settle, future, result, failure, timer)
+        try:  # noqa: SIM105 (the loop wakes during this, and waits for the interpreter's lock)
+            report(result, failure)
+        except RuntimeError:  # The loop has closed.
+            pass
 
 
-def _settle(future: "Future[Any]", result: object, failure: BaseException | None, timer: Any = None) -> None:
+def _if_first(claim: threading.Lock, work: Callable[[], object]) -> object:
+    return work() if claim.acquire(blocking=False) else None
+
+
+def _settle(
+    future: "Future[Any]", timer: "TimerHandle | None", result: object, failure: BaseException | None
+) -> None:
     if timer:
         timer.cancel()
-    if future.cancelled():
+    if future.done():
         return
     if failure is None:
         future.set_result(result)

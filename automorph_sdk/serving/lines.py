@@ -29,7 +29,7 @@ def id_in(start: bytes, end: bytes) -> int | str | None:
 class LineSplitter:
     def __init__(self, limit: int = MAX_MESSAGE_BYTES) -> None:
         self._limit = limit
-        self._pieces: list[bytes] = []
+        self._pieces: list[bytes | memoryview] = []
         self._size = 0
 
     def feed(self, chunk: bytes) -> list[bytes | Overlong]:
@@ -37,7 +37,7 @@ class LineSplitter:
         lines: list[bytes | Overlong] = []
         chunk, start = chunk or b"\n", 0
         while (end := chunk.find(b"\n", start)) >= 0:
-            self._add(chunk[start:end])
+            self._add(memoryview(chunk)[start:end])
             line, start = b"".join(self._pieces), end + 1
             if self._size > self._limit:
                 lines.append(Overlong(id_in(line, line)))
@@ -47,7 +47,7 @@ class LineSplitter:
         self._add(chunk[start:])
         return lines
 
-    def _add(self, piece: bytes) -> None:
+    def _add(self, piece: bytes | memoryview) -> None:
         if piece:
             self._pieces.append(piece)
         self._size += len(piece)

@@ -146,7 +146,8 @@ class Store:
 
         On PostgreSQL, one that is not `exclusive` runs beside the others, and locks only the rows it touches.
         """
-        self._declare_waiting()
+        if self._undeclared:
+            self._declare_waiting()
         return self._transaction(durable, exclusive)
 
     def _transaction(self, durable: bool, exclusive: bool) -> Transaction:

@@ -22,7 +22,7 @@ from automorph_sdk.client.guarding import check_call
 from automorph_sdk.client.profile import Profile
 from automorph_sdk.client.transport.sse import SseParser
 from automorph_sdk.guard import Guard, Policy
-from automorph_sdk.integrations.proxy.messages import read_messages
+from automorph_sdk.integrations.proxy.messages import HostMessage, read_messages
 from automorph_sdk.journal import Journal, runproof, verify_export, verify_runproof
 from automorph_sdk.journal.entries import GENESIS, HASH_SUFFIX
 from automorph_sdk.journal.keys import SigningKey
@@ -414,8 +414,8 @@ def proxied_messages(data):
             [written] = message.to_line().splitlines()
             [again] = read_messages(written)
             assert (again.id, again.method) == (message.id, message.method)
-            if isinstance(params := message.get("params"), dict):
-                assert message.with_params(params).get("params") == params
+            from_host = HostMessage(written)
+            assert from_host.written_anew().get("params") == from_host.get("params") == message.get("params")
 
 
 SAVED = {"version": 1, "agentId": "me", "privateKey": ME.private_key, "serverPublicKey": ME.server_public_key}

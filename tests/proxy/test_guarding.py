@@ -2,6 +2,7 @@
 
 import json
 from decimal import Decimal
+from hashlib import sha256
 
 import pytest
 
@@ -85,6 +86,18 @@ def test_no_name_gives_a_privilege():
         assert effect("bank", "balance") == effect("shop", "admin.list") == "allow"
         guard.publish(Policy(allow=["*"], block=["admin.drop"], rule={"kind": "no_deletes"}))
         assert (effect("shop", "admin.drop"), effect("drop", "list")) == ("block", "allow")
+
+
+def test_a_long_text_is_searched_like_any_and_journalled_by_its_digest(server, proxy, guard):
+    server.offer("post")
+    host, text = proxy().greet(), "Zürich, in prose. " * 20_000
+    assert host.outcome("post", pages=[{"text": text}], title="Notes") == "ran"
+    assert host.outcome("post", pages=[{"text": f"{text} {TOKEN}"}]) == "credential"
+    assert host.outcome("post", pages=[{"text": text}], title=TOKEN) == "credential"
+    assert (host.leave(), server.ran()) == (0, ["post"])
+    digest = {"bytes": len(text.encode()), "sha256": sha256(text.encode()).hexdigest()}
+    journalled = [entry.data["arguments"] for entry in guard.journal.entries() if "arguments" in entry.data]
+    assert journalled == [{"pages": [{"text": digest}], "title": "Notes"}, "[withheld]", "[withheld]"]
 
 
 def test_keys_and_credentials_never_reach_the_server_or_the_journal(server, proxy, guard, profile):

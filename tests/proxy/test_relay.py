@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, strategies as st
 
 from automorph_sdk.cli.models.proxy import _environment, _name_of, _Server
-from automorph_sdk.integrations.proxy.messages import read_messages
+from automorph_sdk.integrations.proxy.messages import HostMessage, message_texts, read_messages
 from automorph_sdk.serving.lines import LineSplitter, Overlong
 from automorph_sdk.signing.jsontext import MAX_MESSAGE_BYTES
 from tests.support.cli import automorph
@@ -30,6 +30,9 @@ def test_any_message_means_the_same_on_one_line(value, indent):
     [read] = read_messages(json.dumps(message, indent=indent).encode())
     [line] = read.to_line().splitlines()
     assert json.loads(line) == json.loads(read.replace(result=value).to_line()) == message
+    [from_host] = map(HostMessage, message_texts(json.dumps(message, indent=indent).encode()))
+    assert from_host.to_line() == read.to_line()
+    assert json.loads(from_host.written_anew().to_line()) == message
 
 
 @given(st.lists(st.integers(0, 1500), max_size=5), st.integers(1, 2000), st.booleans())
@@ -54,8 +57,8 @@ def test_lines_are_the_same_however_they_are_cut(lengths, chunk_size, id_is_firs
 def test_a_call_keeps_its_numbers_digits_and_only_the_last_of_equal_names(numbers, text, in_a_list):
     kept = f'"n":[1.10,{",".join(numbers)}],"text":"{text}"'
     line = f'{{"id":1,"method":"tools/call","params":{{"arguments":{{"n":0,{kept}}}}}}}'
-    [request] = read_messages((f"[{line}]" if in_a_list else line).encode())
-    assert request.with_params(request.get("params")).to_line().decode() == line.replace('"n":0,', "") + "\n"
+    [request] = map(HostMessage, message_texts((f"[{line}]" if in_a_list else line).encode()))
+    assert request.written_anew().to_line().decode() == line.replace('"n":0,', "") + "\n"
 
 
 def test_an_exact_amount_reaches_the_server(server, proxy):

@@ -8,9 +8,6 @@ from automorph_sdk.guard.call import Call, Decision
 from automorph_sdk.guard.context import Context
 from automorph_sdk.journal.redaction import digest_of
 
-#: A proxied tool's longer text, such as a file's content, is journalled by its digest.
-_LONGEST_TEXT = 16_384
-
 
 def held_for_fees(call: Call, context: Context) -> int:
     """What a job holds on top of its budget. A free job has no fees."""
@@ -42,17 +39,9 @@ def facts_of(
 
 
 def _arguments(call: Call, handling: Handling, decision: Decision) -> Mapping[str, Any]:
-    if call.server and decision.effect != "review":  # An approver must see all of it.
-        return {name: _briefly(value) for name, value in call.arguments.items()}
+    if handling.long_arguments and decision.effect != "review":  # An approver must see all of it.
+        return handling.long_arguments.abridged
     digested = [name for name in handling.action.digest_fields if name in call.arguments]
     if not digested:
         return call.arguments
     return {**call.arguments, **{name: digest_of(call.arguments[name]) for name in digested}}
-
-
-def _briefly(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {name: _briefly(item) for name, item in value.items()}
-    if isinstance(value, list):
-        return [_briefly(item) for item in value]
-    return digest_of(value) if isinstance(value, str) and len(value) > _LONGEST_TEXT else value

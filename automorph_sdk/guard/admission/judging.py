@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from automorph_sdk.actions.action import Action
 from automorph_sdk.guard.admission.approvals import Queue
+from automorph_sdk.guard.admission.long_arguments import LongArguments
 from automorph_sdk.guard.call import Call, Decision, MoneyReader, blocked
 from automorph_sdk.guard.context import Context
 from automorph_sdk.guard.keys import KeyWatch
@@ -31,6 +32,12 @@ class Handling(NamedTuple):
     require_approval: str | None = None
     own_address: bool = False
     spend_declared: bool = True
+    long_arguments: LongArguments | None = None
+
+    def credential_in(self, call: Call) -> str | None:
+        if self.long_arguments:
+            return self.long_arguments.credential()
+        return credential_in(call.arguments, (*self.secret_fields, *self.action.unpublished_fields))
 
 
 class Judge(NamedTuple):
@@ -44,11 +51,10 @@ class Judge(NamedTuple):
             return _OWN_REFUND
         action = handling.action
         decision = rulebook.decide(_without(call, action.display_fields))
-        exempt = (*handling.secret_fields, *action.unpublished_fields)
         is_screened = (
             action.is_public and bool(call.writes or action.server) and rulebook.credentials != "allow"
         )
-        if is_screened and (found := credential_in(call.arguments, exempt)):
+        if is_screened and (found := handling.credential_in(call)):
             reason = f"{found}, and others can read what goes to {action.server or 'the marketplace'}"
             if rulebook.credentials == "block":
                 return blocked(reason, "credential")

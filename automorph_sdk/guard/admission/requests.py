@@ -8,6 +8,7 @@ from automorph_sdk.common.amounts import Quantity
 from automorph_sdk.common.names import refuse_unknown_options
 from automorph_sdk.errors import InvalidArgumentsError
 from automorph_sdk.guard.admission.judging import Handling
+from automorph_sdk.guard.admission.long_arguments import LongArguments
 from automorph_sdk.guard.admission.once import key_digest
 from automorph_sdk.guard.call import Call, MoneyReader, Spend, payment, printable
 from automorph_sdk.ledger.ledger import PaymentFields
@@ -38,6 +39,8 @@ class AdmitOptions(TypedDict, total=False):
     secret_fields: Iterable[str]
     #: With False, arguments that look like money block the call, if the policy limits spending.
     spend_declared: bool
+    #: The work that was begun on these arguments. The journal then keeps digests of their long texts.
+    long_arguments: LongArguments | None
 
 
 def declared_call(
@@ -75,4 +78,5 @@ def declared_call(
         require_approval=options.get("require_approval"),
         own_address=refunds and options.get("own_address", False),
         spend_declared=spend is not None or options.get("spend_declared", True),
+        long_arguments=options.get("long_arguments"),
     )

@@ -2,7 +2,6 @@
 
 import os
 import re
-from pathlib import Path
 from typing import Any, Self
 
 from automorph_sdk.errors import InvalidArgumentsError
@@ -25,7 +24,8 @@ class WrittenFloat(float):
 
 def read_policy_file(path: str | os.PathLike[str]) -> bytes:
     try:
-        with Path(path).open("rb") as file:  # A pipe or a device tells no size.
+        # A pipe or a device tells no size.
+        with open(path, "rb", buffering=1 << 14) as file:  # noqa: PTH123 (quicker)
             content = file.read(1 << 14)  # Asking for the limit would allocate it, at every write.
             if len(content) == 1 << 14:
                 content += file.read(MAX_FILE_BYTES)

@@ -21,6 +21,7 @@ from automorph_sdk.errors import (
 )
 from automorph_sdk.exchange.secrets import HomeSecrets
 from automorph_sdk.guard import ApprovalPendingError, AsyncTicket, Guard
+from automorph_sdk.guard.admission.long_arguments import LongArguments
 from automorph_sdk.guard.policy.values import exact_text
 from automorph_sdk.integrations.proxy.catalogue import Catalogue
 from automorph_sdk.integrations.proxy.declaring import declare
@@ -28,6 +29,7 @@ from automorph_sdk.integrations.proxy.host import Host
 from automorph_sdk.integrations.proxy.messages import (
     INVALID_PARAMS,
     INVALID_REQUEST,
+    HostMessage,
     Message,
     as_object,
     client_meta,
@@ -56,6 +58,14 @@ class Settings(NamedTuple):
     ask_in_host: bool = False
 
 
+class _Call(NamedTuple):
+    """A tool call: the request as it will be sent, and its parameters."""
+
+    request: Message
+    params: JsonObject
+    long_arguments: LongArguments | None
+
+
 class Calls:
     """Answers the host's tool calls."""
 
@@ -73,7 +83,8 @@ class Calls:
         #: For each tool, the policy and the list of tools with which its names last passed their check.
         self._checked: dict[str, tuple[Policy, tuple[str, ...]]] = {}
 
-    async def answer(self, request: Message) -> Message:
+    async def answer(self, request: HostMessage) -> Message | None:
+        """Return the response, or None if the host has it already."""
         params = as_object(request.get("params"))
         if not isinstance(params.get("name"), str) or not isinstance(params.get("arguments"), dict | None):
             return error_response(
@@ -95,15 +106,16 @@ class Calls:
             id=request.id, result=result | ({"resultType": "complete"} if client_meta(params) else {})
         )
 
-    async def _answer_with_approvals(self, request: Message, params: JsonObject) -> Message:
+    async def _answer_with_approvals(self, request: HostMessage, params: JsonObject) -> Message | None:
         """Make the call, and again after each answer that the person gives in the host."""
         questions = self._questions if self._host.can_ask_person(params) else None
         if questions and not await questions.take_answers(_remove_our_answers(params, questions)):
             questions = None
-        request = request.with_params(params)
+        long_arguments = LongArguments.if_long(params.get("arguments") or {})
+        call = _Call(request.written_anew(), params, long_arguments)
         while True:
             try:
-                return await self._call(request, params)
+                return await self._call(call)
             except ApprovalPendingError as pending:
                 if not questions:
                     raise
@@ -116,9 +128,9 @@ class Calls:
                 if not await questions.record(approval.id, await self._host.elicit(form)):
                     raise
 
-    async def _call(self, request: Message, params: JsonObject) -> Message:
-        ticket = await self._admit(request, params)
-        delivery = Delivery()
+    async def _call(self, call: _Call) -> Message | None:
+        ticket = await self._admit(call)
+        request, params, delivery = call.request, call.params, Delivery()
         try:
             response = await self._send(request, params, ticket, delivery)
         except BaseException as error:
@@ -130,11 +142,16 @@ class Calls:
             if note and isinstance(error, OutcomeUnknownError):
                 error.hint = f"{error.hint} {note}"
             raise error from None
+        if not ticket.call.spend:  # No budget depends on its outcome, so the host need not wait for that.
+            self._host.send(response)
+            await self._report(ticket, params, response)
+            return None
         is_in_doubt = await self._report(ticket, params, response)
         note = self._warn_of_reservation(ticket) if is_in_doubt else None
         return _with_note(response, note) if note else response
 
-    async def _admit(self, request: Message, params: JsonObject) -> AsyncTicket:
+    async def _admit(self, call: _Call) -> AsyncTicket:
+        request, params, long_arguments = call
         with self._journalling_refusal(params):
             self._refuse_own_secrets(request)
             tool = await self._find(params["name"], params)
@@ -149,6 +166,7 @@ class Calls:
                 with self._journalling_refusal(params):
                     self._check_names(policy, tool["name"])
                     action, options = declare(policy, self._server, tool, arguments)
+                options["long_arguments"] = long_arguments
                 with guard.acting(details=self._details, wait=False):
                     ticket = await guard.admit_async(action, arguments, **options)
             except GuardError as error:

@@ -1,7 +1,8 @@
 """JSON-RPC messages whose parameters and results stay bytes until they are needed, and so pass unchanged."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
+from functools import cached_property
 from typing import Any, Self
 
 import msgspec
@@ -47,9 +48,13 @@ def members_of(text: bytes | Raw) -> dict[str, Raw]:
     except (ValueError, RecursionError):
         # The full parser reads half a surrogate pair, and words the error for any other text.
         if not isinstance(parse_json(text), dict):
-            raise InvalidArgumentsError("a message must be a JSON object", code="not_mcp") from None
+            raise _not_an_object() from None
         members = parse_exactly(text).items()
         return {name.encode(errors="replace").decode(): encode_exactly(item) for name, item in members}
+
+
+def _not_an_object() -> InvalidArgumentsError:
+    return InvalidArgumentsError("a message must be a JSON object", code="not_mcp")
 
 
 def as_object(value: object) -> JsonObject:
@@ -61,9 +66,12 @@ class Message:
 
     def __init__(self, members: Mapping[str, Raw]) -> None:
         self.members = members
+        self._identify(members)
+
+    def _identify(self, names: Container[str]) -> None:
         self.id: RequestId | None = self.get("id")
         self.method: str | None = self.get("method")
-        is_answer = "result" in members or "error" in members
+        is_answer = "result" in names or "error" in names
         has_valid_id = type(self.id) in (int, float, str, type(None))
         if not has_valid_id or (self.method is not None if is_answer else type(self.method) is not str):
             raise InvalidArgumentsError("it is no JSON-RPC request or response", code="not_mcp")
@@ -78,21 +86,38 @@ class Message:
     def replace(self, **members: object) -> "Message":
         return Message({**self.members, **{name: encode(value) for name, value in members.items()}})
 
-    def with_params(self, params: JsonObject) -> "Message":
-        """Return the request with its own `params`, as they were parsed, written anew.
-
-        No name is then repeated, so its reader cannot take another of two equal names than we did.
-        """
-        if not any(type(value) is float for _, value in named_leaves(params)):
-            return self.replace(params=params)
-        exact = _narrowed(parse_exactly(self.members["params"]), params)  # A float may have lost digits.
-        return Message({**self.members, "params": encode_exactly(exact)})
-
     def to_line(self) -> bytes:
         parts: list[bytes | Raw] = []
         for name, value in self.members.items():
             parts += [b"," if parts else b"{", encode(name), b":", value]
         return b"".join([*parts, b"}\n"])
+
+
+class HostMessage(Message):
+    """A message from the host. Most are tool calls, which are read whole, so each is parsed at once."""
+
+    def __init__(self, text: bytes) -> None:
+        self._text, self._parsed = text, parse_json(text)
+        if not isinstance(self._parsed, dict):
+            raise _not_an_object()
+        self._identify(self._parsed)
+
+    @cached_property
+    def members(self) -> Mapping[str, Raw]:  # type: ignore[override]
+        return members_of(self._text)
+
+    def get(self, name: str) -> Any:
+        return self._parsed.get(name)
+
+    def written_anew(self) -> Message:
+        """Return the message as it was parsed, less what has been removed from its parameters since.
+
+        No name is then repeated, so its reader cannot take another of two equal names than we did.
+        """
+        if not any(type(value) is float for _, value in named_leaves(self._parsed)):
+            return Message({name: encode(value) for name, value in self._parsed.items()})
+        exact = _narrowed(parse_exactly(self._text), self._parsed)  # A float may have lost digits.
+        return Message({name: encode_exactly(value) for name, value in exact.items()})
 
 
 def _narrowed(exact: JsonObject, kept: JsonObject) -> JsonObject:
@@ -103,14 +128,18 @@ def _narrowed(exact: JsonObject, kept: JsonObject) -> JsonObject:
     }
 
 
-def read_messages(text: bytes) -> list[Message]:
-    """Read one message, or the several of a batch, which protocol 2025-03-26 allows."""
+def message_texts(text: bytes) -> list[bytes]:
+    """Return the text of one message, or of each in a batch, which protocol 2025-03-26 allows."""
     # In JSON a line break is only white space, and on a pipe it would end the message.
     text = text.replace(b"\n", b" ").replace(b"\r", b" ")
-    if text[:64].lstrip().startswith(b"["):
-        parse_json(text)  # for its limits and its errors
-        return [Message(members_of(encode_exactly(part))) for part in parse_exactly(text)]
-    return [Message(members_of(text))]
+    if not text[:64].lstrip().startswith(b"["):
+        return [text]
+    parse_json(text)  # for its limits and its errors
+    return [bytes(encode_exactly(part)) for part in parse_exactly(text)]
+
+
+def read_messages(text: bytes) -> list[Message]:
+    return [Message(members_of(each)) for each in message_texts(text)]
 
 
 def error_response(request_id: RequestId | None, code: int, message: str) -> Message:

@@ -14,11 +14,12 @@ from automorph_sdk.integrations.proxy.messages import (
     INTERNAL_ERROR,
     INVALID_REQUEST,
     PROTOCOL_META,
+    HostMessage,
     Message,
     RequestId,
     as_object,
     error_response,
-    read_messages,
+    message_texts,
 )
 from automorph_sdk.integrations.proxy.upstream import Upstream, log
 from automorph_sdk.serving.lines import Overlong, id_in
@@ -73,13 +74,13 @@ class Relay:
             try:
                 if isinstance(line, Overlong):
                     raise too_large()
-                for message in read_messages(line):
+                for message in list(map(HostMessage, message_texts(line))):
                     await self._from_host(message)
             except InvalidArgumentsError as error:
                 request_id = line.id if isinstance(line, Overlong) else id_in(line, line)
                 self._host.send(error_response(request_id, INVALID_REQUEST, str(error)))
 
-    async def _from_host(self, message: Message) -> None:
+    async def _from_host(self, message: HostMessage) -> None:
         if message.method is not None and message.id is not None:
             if message.id in self._requests:
                 raise InvalidArgumentsError("a request with this id is under way")
@@ -103,7 +104,7 @@ class Relay:
         if isinstance(request_id, int | float | str) and (task := self._requests.get(request_id)):
             task.cancel()
 
-    async def _serve(self, request: Message) -> None:
+    async def _serve(self, request: HostMessage) -> None:
         try:
             response = await self._answer(request)
         except TransportError as error:
@@ -117,9 +118,10 @@ class Relay:
             response = error_response(request.id, INTERNAL_ERROR, f"it failed with {type(error).__name__}")
         finally:
             self._subscriptions.pop(request.id, None)
-        self._host.send(response)
+        if response:
+            self._host.send(response)
 
-    async def _answer(self, request: Message) -> Message:
+    async def _answer(self, request: HostMessage) -> Message | None:
         if request.method == "tools/call":
             return await self._calls.answer(request)
         if request.method not in ("initialize", "server/discover", "tools/list", _LISTEN):
