@@ -1,13 +1,17 @@
 """Whatever happens, a wallet's books equal the chain, and no payment is stuck without a reason."""
 
 import logging
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
 from click.testing import CliRunner
 
 from automorph_sdk.cli.money.transfers import send
-from automorph_sdk.money import BitcoinWallet, WalletAdapter
+from automorph_sdk.client import Profile
+from automorph_sdk.ledger.rows import rows_where
+from automorph_sdk.money import BitcoinWallet, NotPaidError, WalletAdapter
 from automorph_sdk.money.wallets.bitcoin import planning
 from automorph_sdk.money.wallets.bitcoin.keys import CHANGE, RECEIVE
 from automorph_sdk.ptlc.destinations import read_destination
@@ -126,6 +130,36 @@ def test_a_send_that_can_never_confirm_is_reported_and_no_longer_counted(node, h
     wallet.pay(replace(lost, key="again"))
     node.mine()
     assert "Every payment is confirmed." in automorph("wallet", "bump").stderr
+
+
+@pytest.mark.parametrize("second_pays", [True, False])
+def test_two_callers_of_one_send_leave_it_counted_only_if_it_was_made(node, second_pays, monkeypatch):
+    (first, _, _), second, wanted = wallets(node, 100_000), BitcoinWallet.from_profile(), payment(50_000)
+    has_begun, first_is_refused, pay = threading.Event(), threading.Event(), second._pay
+
+    def pay_later(*arguments):
+        has_begun.set()
+        first_is_refused.wait(30)
+        if not second_pays:
+            raise NotPaidError("busy", code="wallet_busy")
+        return pay(*arguments)
+
+    with ThreadPoolExecutor() as pool:
+        paying = []
+
+        def refuse(*_):
+            paying.append(pool.submit(second.pay, wanted))
+            has_begun.wait(30)
+            raise NotPaidError("busy", code="wallet_busy")
+
+        monkeypatch.setattr(first, "_pay", refuse)
+        monkeypatch.setattr(second, "_pay", pay_later)
+        refused("wallet_busy", first.pay, wanted)
+        first_is_refused.set()
+    assert (paying[0].exception() is None) == second_pays == bool(first.find(wanted))
+    with Profile().open_guard() as guard:
+        counted = [(row.amount, row.state) for row in rows_where(guard.store, "id = ?", wanted.key)]
+    assert counted == ([(50_000, "posted")] if second_pays else [])
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -29,6 +29,45 @@ class _AdmittedMeanwhile(Exception):
     """Another caller has had the same payment admitted, so it is counted already."""
 
 
+class _Attempt:
+    """One caller's try at a payment that belongs to no job.
+
+    The payment's row names every try that may yet make it, and only the last to be refused frees the row.
+    """
+
+    def __init__(self, store: Store, payment: Payment, wallet_id: str) -> None:
+        self.id = os.urandom(8).hex()
+        self._store, self._payment, self._wallet_id = store, payment, wallet_id
+
+    def is_for(self, row: LedgerRow) -> bool:
+        wanted = (self._payment.address, self._payment.amount, self._wallet_id)
+        return (row.address, row.amount, row.wallet) == wanted
+
+    def join(self) -> bool:
+        """Rely on the row that another caller has made. Return False if there is none."""
+        with self._store.transaction() as tx:
+            rows = [row for row in Ledger.of(tx).rows(self._payment.key) if self.is_for(row)]
+            for row in rows:
+                Ledger.of(tx).change(row, attempt=f"{row.attempt} {self.id}")
+        return bool(rows)
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if not isinstance(error, NotPaidError | GuardError):
+            return
+        with self._store.transaction() as tx:
+            rows = Ledger.of(tx).rows(self._payment.key)
+            tries = str(rows[0].attempt).split() if rows and rows[0].state == "reserved" else []
+            if self.id not in tries:
+                return
+            if others := " ".join(each for each in tries if each != self.id):
+                bookings.change(tx, self._payment.key, attempt=others)
+            else:
+                Ledger.of(tx).free(self._payment.key)
+
+
 class WalletGuard:
     """A payment counts as admitted while the ledger has a reserved row with its key, address and amount."""
 
@@ -51,15 +90,13 @@ class WalletGuard:
     def _row(self, key: str) -> LedgerRow | None:
         return next(iter(rows_where(self._store, "id = ? AND scope = ?", key, MAIN)), None)
 
-    def is_admitted(self, payment: Payment) -> bool:
-        row = self._row(payment.key)
-        return bool(
-            row and row.state == "reserved" and (row.address, row.amount) == (payment.address, payment.amount)
-        )
+    def _admitted_row(self, payment: Payment) -> LedgerRow | None:
+        row, wanted = self._row(payment.key), ("reserved", payment.address, payment.amount)
+        return row if row and (row.state, row.address, row.amount) == wanted else None
 
     def require_allowed(self, payments: Sequence[Payment], miner_fee: int) -> None:
         """Raise if the guard would let only some of these through, which would strand the rest."""
-        if unseen := [payment for payment in payments if not self.is_admitted(payment)]:
+        if unseen := [payment for payment in payments if not self._admitted_row(payment)]:
             cost = sum(payment.amount for payment in unseen) + miner_fee
             with self._open() as guard:
                 for payment in unseen:
@@ -77,9 +114,11 @@ class WalletGuard:
         self, payment: Payment, wallet_id: str, miner_fee: Callable[[], int], *, has_failed: bool = False
     ) -> Iterator[None]:
         """Admit a payment for the block, unless that has been done. `has_failed` is for a second try."""
-        if self.is_admitted(payment):
-            self._halts.require_not_halted(WALLET_SEND)
-            yield
+        attempt = _Attempt(self._store, payment, wallet_id)
+        if (row := self._admitted_row(payment)) and (row.action != WALLET_SEND.name or attempt.join()):
+            with attempt:
+                self._halts.require_not_halted(WALLET_SEND)
+                yield
             return
         if has_failed:
             self._forget_failed(payment)
@@ -140,15 +179,17 @@ def sending(
 ) -> Iterator[None]:
     """Admit a payment that belongs to no job, and give it its ledger row, for the block that makes it."""
 
+    attempt, ticket = _Attempt(guard.store, payment, wallet_id), None
+
     def require_new(tx: Transaction) -> None:
         for row in Ledger.of(tx).rows(payment.key):
-            if (row.address, row.amount) == (payment.address, payment.amount) and row.wallet == wallet_id:
+            if attempt.is_for(row):
                 raise _AdmittedMeanwhile
             raise InvalidArgumentsError(f"the key {payment.key!r:.80} was used for another payment")
 
-    fields = {"miner_fee": miner_fee, "wallet": wallet_id, "attempt": os.urandom(8).hex(), "is_managed": 1}
-    try:
-        with committing(require_new):
+    fields = {"miner_fee": miner_fee, "wallet": wallet_id, "attempt": attempt.id, "is_managed": 1}
+    while not (ticket or attempt.join()):
+        with suppress(_AdmittedMeanwhile), committing(require_new):
             ticket = guard.admit(
                 WALLET_SEND,
                 _arguments(payment, miner_fee),
@@ -156,21 +197,15 @@ def sending(
                 payments=[ledger_fields(payment, run=payment.job, escrow=0, **fields)],
                 require_approval=require_approval,
             )
-    except _AdmittedMeanwhile:
-        yield
-        return
     try:
-        yield
-    except (NotPaidError, GuardError):
-        with guard.store.transaction() as tx:
-            if all(row.state == "reserved" for row in Ledger.of(tx).rows(payment.key)):
-                Ledger.of(tx).free(payment.key)
-        ticket.cancel()
-        raise
+        with attempt:
+            yield
     except BaseException as error:
-        ticket.failed(error)
+        if ticket:
+            ticket.cancel() if isinstance(error, NotPaidError | GuardError) else ticket.failed(error)
         raise
-    ticket.succeeded()
+    if ticket:
+        ticket.succeeded()
 
 
 def _arguments(payment: Payment, miner_fee: int) -> dict[str, object]:
