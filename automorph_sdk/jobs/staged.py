@@ -84,9 +84,8 @@ class StagedChanges:
     def _write(self, record: JobRecord, changes: list[Change], tx: Transaction) -> None:
         changes = [change for change in changes if change in self._changes]
         results = {digest: text for change in changes for digest, text in change.results.items()}
-        if self.saved is None:
-            self._add(record)
-        self._jobs.save(self.saved or record, record, self.token, results)
+        if (saved := self.saved or self._add(record)) or results:
+            self._jobs.save(saved or record, record, self.token, results)
         for change in changes:
             tx.durable |= change.durable
             self._run_also(change)
@@ -99,12 +98,15 @@ class StagedChanges:
                 note_ending(self._journal, change.before, change.after)
         tx.on_commit.append(partial(self._note_commit, record, changes))
 
-    def _add(self, record: JobRecord) -> None:
-        if not self._jobs.add(record, holder=self.token, process=self._process):
-            try:
-                self._jobs.queue.require_held(record.id, self.token)  # An earlier try may have landed.
-            except JobError:
-                raise JobError(f"another process has just made job {record.id}", code="job_busy") from None
+    def _add(self, record: JobRecord) -> JobRecord | None:
+        """Add a new job. If an earlier try has landed without its answer, return what that one saved."""
+        if self._jobs.add(record, holder=self.token, process=self._process):
+            return None
+        try:
+            self._jobs.queue.require_held(record.id, self.token)
+        except JobError:
+            raise JobError(f"another process has just made job {record.id}", code="job_busy") from None
+        return self._jobs.find(record.id)
 
     def _run_also(self, change: Change) -> None:
         try:

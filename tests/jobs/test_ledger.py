@@ -6,13 +6,14 @@ from automorph_sdk import HaltedError, InvalidArgumentsError, JobError, Worker
 from automorph_sdk.errors import ConnectionFailedError, StoreError
 from automorph_sdk.guard import Guard
 from automorph_sdk.jobs import Job, JobStore, SandboxWallet, failures, handle, hire
+from automorph_sdk.jobs.reputation import SellerRecords
 from automorph_sdk.ledger.ledger import Ledger
 from automorph_sdk.ledger.rows import rows_where
 from automorph_sdk.money import Accounts
 from automorph_sdk.ptlc import payout_address
 from automorph_sdk.signing.keys import generate_key_pair
 from automorph_sdk.store import Transaction
-from tests.jobs.support import FEE, PRICE, accept, bid_and_choose, spent, steps
+from tests.jobs.support import FEE, PRICE, PlainWallet, accept, bid_and_choose, spent, steps
 from tests.jobs.test_payments import FlakyWallet
 from tests.support.waiting import until
 
@@ -40,6 +41,42 @@ async def test_a_job_takes_eight_commits_and_leaves_a_row_for_each_payment(
     }
     assert sorted(row.amount for row in Accounts(guard.store).rows(job=job.id)) == [-PRICE, -FEE]
     assert (JobStore(guard.store).get(job.id).fee, spent(client)) == (FEE, 2 * (PRICE + FEE))
+
+
+@pytest.mark.parametrize("number", range(1, 9))
+async def test_any_commit_of_a_job_may_land_without_its_answer(world, buyer, store_url, number, monkeypatch):
+    await world.seller()
+    guard = world.enter_context(Guard(store=store_url))
+    client, wallet, jobs = world.twin(buyer, guard=guard), PlainWallet(world.sandbox), JobStore(guard.store)
+    run, exchange, commits, marks = Transaction._run, client._exchange, [], []
+
+    def lose_the_answer(tx, sql, params, fetch=False):
+        result = run(tx, sql, params, fetch)
+        if tx._link.database is guard.store._database:
+            if sql.startswith(("INSERT INTO job_documents", "UPDATE job_documents")):
+                tx.attachments["saves the job"] = True
+            elif sql == "COMMIT" and "saves the job" in tx.attachments:
+                commits.append(sql)
+                if len(commits) == number:
+                    raise tx._link.failure(OSError("the connection was lost"))
+        return result
+
+    async def compare_marks(tool, arguments, *rest):
+        if tool.name == "create_request":
+            marks.append((jobs.list()[0].request["bid_end_date"], arguments["bid_end_date"]))
+        return await exchange(tool, arguments, *rest)
+
+    monkeypatch.setattr(Transaction, "_run", lose_the_answer)
+    monkeypatch.setattr(client, "_exchange", compare_marks)
+    job = await hire(client, "a task", budget=PRICE, window=0, check=accept, wallet=wallet)
+    guard.store.flush()
+    assert len(commits) >= number
+    [(saved, sent)] = marks  # After a crash, the saved mark is what finds the request.
+    assert (saved, [each.id for each in jobs.list(state="released")]) == (sent, [job.id])
+    assert (len(wallet.paid), spent(client), guard.budgets.reservations()) == (2, PRICE + FEE, [])
+    assert sorted(row.amount for row in Accounts(guard.store).rows(job=job.id)) == [-PRICE, -FEE]
+    assert SellerRecords(guard.store).list()[0].accepted == 1
+    assert guard.journal.verify()
 
 
 async def test_a_result_is_saved_while_a_slow_check_runs(world, guarded):
