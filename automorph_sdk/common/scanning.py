@@ -20,18 +20,18 @@ class Scanner:
         self._database.compile(list(patterns), ids=list(range(len(patterns))))
         self._threads = threading.local()
 
-    def finds(self, data: bytes) -> bool:
+    def finds(self, data: bytes | memoryview) -> bool:
         return self._scan(data, _stop)
 
     def scan(self, data: bytes, on_match: Callable[[int, int], bool]) -> bool:
         """Give `on_match` each match's pattern, by index, and its end. Return whether it stopped the scan."""
         return self._scan(data, lambda index, _, end, *__: on_match(index, end))
 
-    def _scan(self, data: bytes, on_match: Callable[..., bool]) -> bool:
+    def _scan(self, data: bytes | memoryview, on_match: Callable[..., bool]) -> bool:
         if (scratch := getattr(self._threads, "scratch", None)) is None:
             scratch = self._threads.scratch = hyperscan.Scratch(self._database)
         try:
-            self._database.scan(data, on_match, scratch=scratch)
+            self._database.scan(data, on_match, scratch=scratch)  # type: ignore[type-var]
         except hyperscan.ScanTerminated:
             return True
         return False

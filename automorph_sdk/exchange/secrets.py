@@ -18,8 +18,8 @@ from pathlib import Path
 from typing import IO, Any
 
 from automorph_sdk.common.home import home_directory
+from automorph_sdk.common.scanning import literal, scanner_for
 from automorph_sdk.guard.keys import KeyWatch
-from automorph_sdk.guard.scanning import literal, scanner_for
 
 _KEY_FILES = ("profiles/*/*", "journals/*.key")
 _SECRET_FIELD = re.compile("private|mnemonic|seed|secret|encrypted", re.IGNORECASE)
@@ -82,12 +82,13 @@ class HomeSecrets:
     def _are_in_chunks(self, chunks: Iterator[bytes]) -> bool:
         tail = b""
         for chunk in chunks:
-            if self._are_in_bytes(tail + chunk):
+            if self.are_in_text(tail + chunk):
                 return True
             tail = chunk[-_OVERLAP:]
         return False
 
-    def _are_in_bytes(self, data: bytes) -> bool:
+    def are_in_text(self, data: bytes | memoryview) -> bool:
+        """Search the bytes as they are."""
         return self._scanner.finds(data) or any(words.search(data) for words in self._mnemonics)
 
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import orjson
 
+from automorph_sdk.common.scanning import literal, scanner_for
 from automorph_sdk.errors import InvalidArgumentsError
 from automorph_sdk.guard.call import Decision, blocked
 from automorph_sdk.guard.policy.values import named_leaves
-from automorph_sdk.guard.scanning import literal, scanner_for
 
 
 class KeyWatch:

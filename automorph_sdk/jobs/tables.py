@@ -2,7 +2,8 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 
 from automorph_sdk.exchange.listing import listed_tasks
 from automorph_sdk.jobs.records import JobRecord, PurchaseRecord
@@ -93,7 +94,7 @@ def _migrate_to_3(tx: Transaction) -> None:
         for job_id, role, words in rows:
             if role == "seller" or not (words and words.isascii()):
                 for (doc,) in tx.query("SELECT doc FROM job_documents WHERE id = ?", (job_id,)):
-                    words = _words_of(JobRecord.from_json(doc))
+                    words = _searched(JobRecord.from_json(doc)).words()
                     tx.execute("UPDATE job_index SET words = ? WHERE id = ?", (words, job_id))
         last = rows[-1][0]
 
@@ -108,7 +109,7 @@ def read_records(source: Store | Transaction, documents: Iterable[str]) -> list[
 def insert_job(tx: Transaction, record: JobRecord, **more: object) -> bool:
     """Save a new job, unless one has its id."""
     fixed = {"id": record.id, "agent": record.agent, "role": record.role, "created": record.created}
-    row = fixed | _columns_of(record) | {"words": _words_of(record)} | more
+    row = fixed | _columns_of(record) | {"words": _searched(record).words()} | more
     insert = f"INSERT INTO job_index ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})"
     if is_new := bool(tx.execute(f"{insert} ON CONFLICT DO NOTHING", tuple(row.values()))):
         tx.execute("INSERT INTO job_documents VALUES (?, ?)", (record.id, record.to_json()))
@@ -121,7 +122,8 @@ def changed_columns(before: JobRecord, record: JobRecord) -> dict[str, object]:
     changed = {
         name: value for name, value in _columns_of(record).items() if name == "due" or value != old[name]
     }
-    return changed if _searched(record) == _searched(before) else changed | {"words": _words_of(record)}
+    searched = _searched(record)
+    return changed if searched == _searched(before) else changed | {"words": searched.words()}
 
 
 def _columns_of(record: JobRecord) -> dict[str, object]:
@@ -145,22 +147,28 @@ def _columns_of(record: JobRecord) -> dict[str, object]:
     }
 
 
-def _searched(record: JobRecord) -> tuple[object, ...]:
-    """Return the fields that `_words_of` reads."""
-    more = (
-        (record.metadata, record.pack, record.exchange.listing) if isinstance(record, PurchaseRecord) else ()
-    )
-    return record.task, record.provider_name, record.buyer, *more
+class _Searched(NamedTuple):
+    """The parts of a job that a search looks in."""
+
+    task: str
+    names: tuple[str, ...]
+    metadata: tuple[Mapping[str, Any], ...] = ()
+    #: A pack's listing, which has its tasks.
+    listing: str | None = None
+
+    def words(self) -> str:
+        values = [str(value)[:_LONGEST_SEARCHED_VALUE] for each in self.metadata for value in each.values()]
+        packed = [task.text for task in listed_tasks(self.listing)] if self.listing else []
+        return folded("\n".join([self.task, *packed, *self.names, *values]))
 
 
-def _words_of(record: JobRecord) -> str:
-    """Return the text that a search looks in: the tasks, the other party, and a purchase's metadata."""
+def _searched(record: JobRecord) -> _Searched:
+    task, seller = record.task, record.provider_name or ""
     if not isinstance(record, PurchaseRecord):
-        return folded("\n".join([record.task, record.provider_name or "", record.buyer]))
-    notes = [record.metadata, *(record.pack.metadata if record.pack else ())]
-    values = [str(value)[:_LONGEST_SEARCHED_VALUE] for each in notes for value in each.values()]
-    packed = [task.text for task in listed_tasks(record.exchange.listing)] if record.pack else []
-    return folded("\n".join([record.task, *packed, record.provider_name or "", *values]))
+        return _Searched(task, (seller, record.buyer))
+    if record.pack is None:
+        return _Searched(task, (seller,), (record.metadata,))
+    return _Searched(task, (seller,), (record.metadata, *record.pack.metadata), record.exchange.listing)
 
 
 def folded(text: str) -> str:

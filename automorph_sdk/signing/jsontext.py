@@ -5,7 +5,7 @@ past 64 bits (18.4 ether, in wei) exact.
 """
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from enum import Enum
 from gc import get_referents, is_tracked
 from itertools import accumulate
@@ -31,12 +31,8 @@ JsonText = str | bytes | bytearray | Raw
 #: The types that orjson, where it takes them at all, writes as JavaScript does.
 WRITTEN_ALIKE = frozenset({str, int, bool, NoneType})
 
-_STRICT = (
-    orjson.OPT_STRICT_INTEGER
-    | orjson.OPT_PASSTHROUGH_DATACLASS
-    | orjson.OPT_PASSTHROUGH_DATETIME
-    | orjson.OPT_PASSTHROUGH_SUBCLASS
-)
+_OWN_TYPES_ONLY = orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_PASSTHROUGH_DATETIME
+_STRICT = _OWN_TYPES_ONLY | orjson.OPT_STRICT_INTEGER | orjson.OPT_PASSTHROUGH_SUBCLASS
 _LONG = 20_000
 _PIECE = 1 << 18
 _CONTAINERS = frozenset({dict, list})
@@ -146,6 +142,14 @@ def dump_plain_json(value: object) -> bytes:
         text = write_piecewise(value)
     _check_size(text)
     return text
+
+
+def write_json(value: object, default: Callable[[Any], object] | None = None) -> bytes:
+    """Write JSON that need not mean the same in JavaScript. `default` stands in for other types."""
+    try:
+        return orjson.dumps(value, option=_OWN_TYPES_ONLY)
+    except TypeError:  # Also a huge integer, or half a surrogate pair, which is then written as an escape.
+        return json.dumps(value, default=default, separators=(",", ":")).encode()
 
 
 def checked_json(value: object) -> tuple[Any, bytes]:

@@ -146,8 +146,7 @@ class Store:
 
         On PostgreSQL, one that is not `exclusive` runs beside the others, and locks only the rows it touches.
         """
-        if self._undeclared:
-            self._declare_waiting()
+        self._declare_waiting()
         return self._transaction(durable, exclusive)
 
     def _transaction(self, durable: bool, exclusive: bool) -> Transaction:

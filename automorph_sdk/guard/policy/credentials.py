@@ -11,8 +11,8 @@ from typing import Any
 
 from pybase64 import b64decode
 
+from automorph_sdk.common.scanning import Scanner, literal, scanner_for
 from automorph_sdk.guard.policy.values import named_leaves
-from automorph_sdk.guard.scanning import Scanner, literal, scanner_for
 from automorph_sdk.journal.redaction.secrets import has_listed_words, is_seed_phrase, seed_words
 
 #: A copy of schemas/credentials.json, which the TypeScript and bash clients read too.

@@ -197,7 +197,7 @@ class Calls:
     def _refuse_own_secrets(self, request: Message) -> None:
         if time.monotonic() > self._secrets_read + _SECRETS_SECONDS:
             self._secrets, self._secrets_read = HomeSecrets(), time.monotonic()
-        if self._secrets.are_in(bytes(request.members["params"])):
+        if self._secrets.are_in_text(memoryview(request.members["params"])):
             raise PolicyBlockError(
                 "the call holds one of the agent's own keys or passwords",
                 code="private_key",

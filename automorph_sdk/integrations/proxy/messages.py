@@ -11,7 +11,7 @@ from msgspec import Raw
 
 from automorph_sdk.errors import InvalidArgumentsError
 from automorph_sdk.guard.policy.values import named_leaves
-from automorph_sdk.signing.jsontext import JsonObject, parse_json, write_piecewise
+from automorph_sdk.signing.jsontext import JsonObject, parse_json, write_json, write_piecewise
 
 RequestId = int | float | str
 INVALID_REQUEST, INVALID_PARAMS, INTERNAL_ERROR = -32600, -32602, -32603
@@ -22,10 +22,7 @@ _members = msgspec.json.Decoder(dict[str, Raw]).decode
 
 
 def encode(value: object) -> Raw:
-    try:
-        return Raw(orjson.dumps(value))
-    except TypeError:  # A huge integer, or half a surrogate pair, which JavaScript writes as an escape.
-        return Raw(json.dumps(value).encode())
+    return Raw(write_json(value))
 
 
 def parse_exactly(text: bytes | Raw) -> Any:

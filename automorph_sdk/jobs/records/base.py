@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 from automorph_sdk.errors import StoreError
 from automorph_sdk.jobs.states import PurchaseState, SaleState, is_end
+from automorph_sdk.signing.jsontext import write_json
 from automorph_sdk.store.damage import reading_saved
 
 Role = Literal["buyer", "seller"]
@@ -20,6 +21,7 @@ DecisionKind = Literal[
 
 #: A new field needs no new version, since every release keeps the fields that it does not know.
 VERSION = 3
+_NOT_FIELDS_OF_DOCUMENT = ("bill", "unknown")
 _SHOWN = (
     "id", "role", "state", "actions", "request_id", "parent", "task", "skill", "chain", "budget", "price",
     "fee", "provider", "provider_name", "buyer", "digest", "reason", "refund_matures", "play_money", "needs",
@@ -147,23 +149,18 @@ class JobRecord:
         return copy
 
     def to_json(self) -> str:
-        defaults = _defaults(type(self))
-        given = {
-            name: value
-            for name, value in vars(self).items()
-            if value is not defaults[name] and value != defaults[name]
-        }
-        given.pop("bill", None)
-        document = {**given.pop("unknown", {}), "version": VERSION, "role": self.role}
-        for name, value in given.items():
-            if part := self.parts.get(name):
-                value = document.get(name, {}) | {
-                    key: each
-                    for key, each in value._asdict().items()
-                    if each != part._field_defaults.get(key, MISSING)
-                }
-            document[name] = value
-        return json.dumps(document, default=str, separators=(",", ":"))
+        defaults, parts = _defaults(type(self)), self.parts
+        document = {**self.unknown, "version": VERSION, "role": self.role}
+        for name, value in vars(self).items():
+            if value is defaults[name] or name in _NOT_FIELDS_OF_DOCUMENT or value == defaults[name]:
+                continue
+            if name in parts:
+                unchanged = value._field_defaults.items()
+                given = {key: each for key, each in value._asdict().items() if (key, each) not in unchanged}
+                document[name] = document.get(name, {}) | given
+            else:
+                document[name] = list(map(tuple, value)) if name == "steps" else value
+        return write_json(document, default=str).decode()
 
     @staticmethod
     @reading_saved("a job")

@@ -13,6 +13,7 @@ from typing import Any
 
 import orjson
 
+from automorph_sdk.common.scanning import literal, scanner_for
 from automorph_sdk.journal.redaction.secrets import (
     REDACTED,
     SECRET_ENDINGS,
@@ -29,6 +30,7 @@ MAX_DEPTH = 64
 _SHORTEST_COPY = 8
 _MAX_COPIES = 10_000
 _MAX_QUOTED = 32
+_LONGEST_CLUE = 64
 _LOWER = bytes(range(256)).lower()
 
 
@@ -36,13 +38,13 @@ def _fold(name: str) -> str:
     return name.lower().replace("_", "").replace("-", "").replace(" ", "")
 
 
-def _folded(encoded: bytes) -> str:
-    return encoded.translate(_LOWER, b"_- ").decode("latin-1")
+def _folded(encoded: bytes) -> bytes:
+    return encoded.translate(_LOWER, b"_- ")
 
 
-def _longest_word(text: str) -> str:
+def _longest_word(text: str) -> bytes:
     """Return the longest part of `text` that JSON and `_fold` leave as it is, but for its case."""
-    return _fold(max(re.findall("[A-Za-z0-9_ -]*", text), key=len))
+    return _fold(max(re.findall("[A-Za-z0-9_ -]*", text), key=len)).encode()
 
 
 class Copies:
@@ -71,11 +73,11 @@ class Redactor:
         self._fields = [f"*.{_fold(field.strip())}" for field in fields]
         self._values = sorted(values, key=len, reverse=True)
         self._copies = Copies() if copies is None else copies
-        # Most data holds no secret, and a few searches of its text show that without a walk.
+        # Most data holds no secret, and a search of its text shows that without a walk.
         names = (re.sub(r"\[.*\]", "*", field).rpartition(".")[2] for field in fields)
         self._value_clues = list(map(_longest_word, values))
-        clues = {*SECRET_ENDINGS, *map(_longest_word, names), *self._value_clues}
-        self._clues = [clue for clue in clues if not any(other in clue for other in clues - {clue})]
+        clues = {*map(str.encode, SECRET_ENDINGS), *map(_longest_word, names), *self._value_clues}
+        self._clues = scanner_for(tuple(literal(clue[-_LONGEST_CLUE:]) or b"." for clue in sorted(clues)))
         self._is_named = lru_cache(maxsize=1024)(self._matches_a_field)
 
     def encode(self, data: object) -> bytes:
@@ -95,7 +97,7 @@ class Redactor:
         return encoded
 
     def _is_suspect(self, encoded: bytes) -> bool:
-        has_clue = self._copies or any(map(_folded(encoded).__contains__, self._clues))
+        has_clue = self._copies or self._clues.finds(_folded(encoded))
         return bool(has_clue) or may_hold_secret_text(encoded)
 
     def _matches_a_field(self, path: str) -> bool:
