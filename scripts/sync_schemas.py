@@ -192,7 +192,7 @@ def main() -> int:
     tools = [Tool(schema) for schema in schemas.values()]
     credentials = SOURCE.with_name("credentials.json").read_text("utf-8")
     wanted = {
-        ROOT / "automorph_sdk/guard/policy/credentials.json": credentials,
+        ROOT / "automorph_sdk/common/credentials.json": credentials,
         TYPESCRIPT / "credentials.json": credentials,
         TYPESCRIPT / "tool-schemas.json": text,
         TYPESCRIPT / "tool-types.ts": typescript_types(tools, schemas),

@@ -53,7 +53,7 @@ class HomeSecrets:
     """The secrets that the home and the environment hold now, and those in `more`. Every method blocks."""
 
     def __init__(self, *more: str) -> None:
-        keys = KeyWatch()
+        keys, phrases = KeyWatch(), set[bytes]()
         literals = {_PASSPHRASE_FILE, b64encode(_PASSPHRASE_FILE[:30])}
         self._mnemonics: list[re.Pattern[bytes]] = []
         variables = (os.environ.get(name, "") for name in _SECRET_VARIABLES)
@@ -66,8 +66,8 @@ class HomeSecrets:
             elif _MNEMONIC.fullmatch(secret):  # People number the words, and give each a line.
                 self._mnemonics.append(re.compile(secret.replace(" ", r"(?:\\[nr]|[\W\d]){1,20}").encode()))
             elif len(line := max(secret.splitlines(), key=len)) >= _SHORTEST_PHRASE or secret in more:
-                literals.update(_spellings(line[:200]))
-        self._scanner = scanner_for((*sorted(keys.patterns), *map(literal, sorted(literals))))
+                phrases.update(_spellings(line[:200]))
+        self._scanner = scanner_for(tuple(sorted([*keys.patterns, *phrases, *map(literal, literals)])))
 
     def keep_out_of(self, *contents: bytes | Path) -> None:
         """Raise `LeakError` if any of these bytes or files holds one of the secrets."""
@@ -98,15 +98,15 @@ def may_spell_a_key(data: bytes) -> bool:
 
 
 def _spellings(phrase: str) -> Iterator[bytes]:
-    """Yield a phrase as it is, escaped for JSON, in hex, and in base64 from each of three starts."""
+    """Yield patterns for a phrase as it is, escaped for JSON, in hex, and in base64, which may be wrapped."""
     plain = phrase.encode(errors="replace")
-    yield from (plain, plain.hex().encode())
+    yield from (literal(plain), literal(plain.hex().encode()))
     for only_ascii in (True, False):
-        yield json.dumps(phrase, ensure_ascii=only_ascii)[1:-1].encode(errors="replace")
+        yield literal(json.dumps(phrase, ensure_ascii=only_ascii)[1:-1].encode(errors="replace"))
     for start in range(3):
-        whole_groups = plain[start : len(plain) - (len(plain) - start) % 3]
-        if len(whole_groups) >= 6:
-            yield b64encode(whole_groups)
+        groups = [literal(b64encode(plain[at : at + 3])) for at in range(start, len(plain) - 2, 3)]
+        if len(groups) >= 2:
+            yield rb"[\s\\nr]*".join(groups)
 
 
 @lru_cache(maxsize=256)

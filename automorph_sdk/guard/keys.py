@@ -11,6 +11,8 @@ from automorph_sdk.errors import InvalidArgumentsError
 from automorph_sdk.guard.call import Decision, blocked
 from automorph_sdk.guard.policy.values import named_leaves
 
+_PIECE = 18
+
 
 class KeyWatch:
     """Searches data for given private keys, written as hex, decimal or bytes, or inside base64."""
@@ -36,7 +38,8 @@ class KeyWatch:
             for shift in range(3):
                 # The first and last characters depend on the neighbouring bytes.
                 core = b64encode(bytes(shift) + form).decode().lower()[4:-4]
-                spellings |= {core, core.replace("+", "-").replace("/", "_")}
+                for piece in _pieces(core):
+                    spellings |= {piece, piece.replace("+", "-").replace("/", "_")}
         self.patterns += (literal(raw), *(b"(?i)" + literal(each.encode()) for each in sorted(spellings)))
         self._known.add(private_key)
         return digits
@@ -56,6 +59,12 @@ class KeyWatch:
         if self.holds_key(text):
             return blocked("it would send the agent's own private key", "private_key")
         return None
+
+
+def _pieces(base64: str) -> list[str]:
+    """Where base64 is wrapped, one of these is whole on a line. One with few letters could be any data."""
+    pieces = [base64[start : start + _PIECE] for start in range(0, len(base64) - _PIECE + 1, _PIECE)]
+    return [piece for piece in pieces if len(set(piece)) > 4] or [base64]
 
 
 def _text_of(arguments: Mapping[str, Any]) -> bytes:

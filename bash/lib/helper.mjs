@@ -894,8 +894,9 @@ function sign({ tool, arguments: fields, signs }, keys, cover) {
 
 // src/generated/credentials.json
 var credentials_default = {
-  about: "The well-known credentials that no client sends. A match is one of a kind's literal starts, at the start of a word, and then its rest. Patterns are ASCII, in the syntax that Python and JavaScript share. Run `make generate` after a change.",
+  about: "The well-known credentials that no client sends. A match is one of a kind's literal starts, at the start of a word, and then its rest, with no placeholder in it. Patterns are ASCII, in the syntax that Python and JavaScript share. Run `make generate` after a change.",
   shortest: 20,
+  placeholder: "EXAMPLE|[xX]{12}",
   kinds: [
     { kind: "a private key", starts: ["PRIVATE KEY"], rest: "(?: BLOCK)?-----[\\s\\S]{1,200}?[A-Za-z0-9+/]{40}" },
     { kind: "an AWS access key", starts: ["AKIA", "ASIA"], rest: "(?<!Credential=....)(?<!AccessKeyId=....)[A-Z2-7]{16}\\b(?![+/=])", note: "A signed link names the key's id, and is made to be handed out." },
@@ -924,14 +925,53 @@ var credentials_default = {
 // src/calls/credentials.ts
 import { createBase58check as createBase58check2 } from "@scure/base";
 import { wordlist } from "@scure/bip39/wordlists/english.js";
+
+// src/calls/readings.ts
+var START_OF_BASE64 = 1e3;
+function unescaped(text) {
+  return text.replace(/\\[bfnrt]/g, " \n").replace(/\\u[0-9a-fA-F]{4}/g, "     \n");
+}
+function decoded(base64) {
+  return Buffer.from(base64, "base64").toString("latin1");
+}
+function isBase64(text) {
+  return text.length >= 12 && text.length % 4 === 0 && !/[^A-Za-z0-9+/]/.test(text.replace(/==?$/, ""));
+}
+function decodedRuns(text) {
+  const start = /[\w+/\\-]{27}/g;
+  const wholeLine = /[\w+/\\-]{40,100}[ \r]*\n[\s\\]*/y;
+  const end = /[^\w+/\\-]|$/g;
+  let runs = "";
+  for (let found = start.exec(text); found; found = start.exec(text)) {
+    end.lastIndex = wholeLine.lastIndex = found.index;
+    while (wholeLine.test(text)) end.lastIndex = wholeLine.lastIndex;
+    start.lastIndex = end.exec(text)?.index ?? text.length;
+    runs += `${decoded(text.slice(found.index, start.lastIndex).replace(/[\s\\]/g, ""))}\0`;
+  }
+  return runs;
+}
+function* readings(given2) {
+  for (let text = given2; text; ) {
+    const isWhole = isBase64(text);
+    const reading = isWhole ? text.slice(0, START_OF_BASE64) : unescaped(text);
+    yield reading;
+    text = isWhole ? decoded(text) : decodedRuns(reading);
+  }
+}
+
+// src/calls/credentials.ts
 var { kinds, walletKey, recoveryPhrase } = credentials_default;
+var PLACEHOLDER = new RegExp(credentials_default.placeholder);
 var PHRASE_LENGTHS = [12, 15, 18, 21, 24];
 var SHORTEST_PHRASE = 12;
 var wordNumbers;
 function matches(text, start, rest) {
   if (!text.includes(start)) return false;
   const literal = start.replace(/[.+]/g, "\\$&");
-  return new RegExp(`${literal}(?<![A-Za-z0-9]${literal})${rest}`).test(text);
+  for (const [found] of text.matchAll(new RegExp(`${literal}(?<![A-Za-z0-9]${literal})${rest}`, "g"))) {
+    if (!PLACEHOLDER.test(found)) return true;
+  }
+  return false;
 }
 function hasChecksum(base58) {
   try {
@@ -946,7 +986,9 @@ function isMnemonic(numbers) {
   const entropy = Buffer.from((bits >> BigInt(checkBits)).toString(16).padStart(checkBits * 8, "0"), "hex");
   return sha256(entropy).readUInt8() >> 8 - checkBits === Number(BigInt.asUintN(checkBits, bits));
 }
-function holdsPhrase(words) {
+function holdsPhrase(run) {
+  const words = run.split(/[^a-z]+/);
+  const marks = (run.match(/[^a-z]+/g) ?? []).map((gap) => gap.replace(/[0-9, \t\r\n]/g, ""));
   wordNumbers ??= new Map(wordlist.map((word, number) => [word, number]));
   const numbers = words.map((word) => wordNumbers?.get(word) ?? -1);
   const starts = [];
@@ -954,6 +996,8 @@ function holdsPhrase(words) {
     listed = numbers[end - 1] === -1 ? 0 : listed + 1;
     const start = end - SHORTEST_PHRASE;
     if (listed < SHORTEST_PHRASE || new Set(numbers.slice(start, end)).size < SHORTEST_PHRASE - 3) continue;
+    if (new Set(marks.slice(start, end - 1)).size > 1) continue;
+    if (words.slice(start, end).sort().join() === words.slice(start, end).join()) continue;
     if (starts.push(start) > recoveryPhrase.mostWords - SHORTEST_PHRASE + 1) return false;
   }
   return starts.some(
@@ -963,30 +1007,41 @@ function holdsPhrase(words) {
   );
 }
 function* runsOfWords(text) {
-  const start = /\b(?:[a-z]{3,8}[ ,\n]{1,2}){11}[a-z]{3,8}\b/g;
-  const more = /(?:[ ,\n]{1,2}[a-z]{3,8}\b){1,1000}/y;
+  const start = /(?<![a-z])(?:[a-z]{3,8}[^a-z]{1,24}){11}[a-z]{3,8}(?![a-z])/g;
+  const more = /(?:[^a-z]{1,24}[a-z]{3,8}(?![a-z])){1,1000}/y;
   for (let found = start.exec(text); found; found = start.exec(text)) {
     more.lastIndex = start.lastIndex;
     while (more.test(text)) start.lastIndex = more.lastIndex;
-    yield text.slice(found.index, start.lastIndex).split(/[ ,\n]+/);
+    yield text.slice(found.index, start.lastIndex);
   }
 }
-function findCredential(text) {
+function credentialIn(text) {
   const found = kinds.find(({ starts, rest }) => starts.some((start) => matches(text, start, rest)));
   if (found) return found.kind;
   for (const [key] of text.matchAll(new RegExp(walletKey.pattern, "g"))) if (hasChecksum(key)) return walletKey.kind;
-  for (const run of runsOfWords(text)) if (holdsPhrase(run)) return recoveryPhrase.kind;
+  for (const run of runsOfWords(text.toLowerCase())) if (holdsPhrase(run)) return recoveryPhrase.kind;
+  return void 0;
+}
+function findCredential(text) {
+  for (const reading of readings(text)) {
+    const kind = credentialIn(reading);
+    if (kind) return kind;
+  }
   return void 0;
 }
 
 // src/calls/screening.ts
 var OWN_ENDPOINTS = ["callback_url", "webhook_url"];
+function piecesOf(base64) {
+  const pieces = (base64.match(/.{18}/g) ?? []).filter((piece) => new Set(piece).size > 4);
+  return pieces.length ? pieces : [base64];
+}
 function spellingsOf(privateKey) {
   const number = BigInt(`0x${privateKey}`);
   const hex = number.toString(16).padStart(56, "0");
   const forms = [Buffer.from(privateKey, "hex"), Buffer.from(hex), Buffer.from(hex.toUpperCase())];
   const shifted = forms.flatMap((form) => [0, 1, 2].map((shift) => Buffer.concat([Buffer.alloc(shift), form])));
-  const cores = shifted.map((bytes) => bytes.toString("base64").slice(4, -4).toLowerCase());
+  const cores = shifted.map((bytes) => bytes.toString("base64").slice(4, -4).toLowerCase()).flatMap(piecesOf);
   const urlSafe = cores.map((core) => core.replaceAll("+", "-").replaceAll("/", "_"));
   return [.../* @__PURE__ */ new Set([hex, number.toString().padStart(64, "0"), ...cores, ...urlSafe])];
 }
@@ -998,14 +1053,15 @@ function holdsKey(text, privateKey) {
 }
 function* textsWithin(value, name) {
   if (typeof value === "string") yield [name, value];
-  else if (Array.isArray(value)) for (const item of value) yield* textsWithin(item, name);
-  else if (value && typeof value === "object") {
-    for (const [field, item] of Object.entries(value)) yield* textsWithin(item, field);
+  else if (Array.isArray(value)) {
+    for (const item of value) yield* textsWithin(item, name);
+    yield [name, value.filter((item) => typeof item === "string" && item.length < credentials_default.shortest).join(" ")];
+  } else if (value && typeof value === "object") {
+    for (const [field, item] of Object.entries(value)) {
+      yield ["a field's name", field];
+      yield* textsWithin(item, field);
+    }
   }
-}
-function withDecoded(text) {
-  const isBase64 = text.length % 4 === 0 && !/[^A-Za-z0-9+/]/.test(text.replace(/==?$/, ""));
-  return isBase64 ? `${text.slice(0, 1e3)} ${Buffer.from(text, "base64").toString("latin1")}` : text;
 }
 function refuseOwnKey({ tool, arguments: fields }, privateKey) {
   if (holdsKey(JSON.stringify(fields), privateKey)) {
@@ -1016,7 +1072,7 @@ function refuseCredentials({ tool, arguments: fields }) {
   if (!tool.writes) return;
   const exempt = [...tool.secretFields ?? [], ...OWN_ENDPOINTS];
   for (const [name, text] of textsWithin(fields, "")) {
-    const kind = text.length >= credentials_default.shortest && !exempt.includes(name) && findCredential(withDecoded(text));
+    const kind = text.length >= credentials_default.shortest && !exempt.includes(name) && findCredential(text);
     if (kind) {
       const message = `${tool.name}: ${name.slice(0, 60)} holds ${kind}, and others can read what goes to the marketplace`;
       throw new PolicyBlockError(message, { code: "credential" });

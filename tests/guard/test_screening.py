@@ -1,8 +1,12 @@
 """What is stopped under any policy: credentials, and money that nobody has declared."""
 
 import base64
+import json
 import random
+import re
 import string
+from base64 import b64encode, encodebytes
+from textwrap import wrap
 
 import pytest
 from embit.bip39 import WORDLIST, mnemonic_from_bytes
@@ -11,14 +15,21 @@ from hypothesis import assume, given, strategies as st
 from automorph_sdk.actions.own import HIRE
 from automorph_sdk.client.guarding import admit_call, check_call
 from automorph_sdk.errors import PolicyBlockError
+from automorph_sdk.exchange.secrets import HomeSecrets
 from automorph_sdk.guard import MaxSpend, Policy
-from automorph_sdk.guard.policy.credentials import find_credential
+from automorph_sdk.guard.keys import KeyWatch
+from automorph_sdk.guard.policy.credentials import credential_in, find_credential
+from automorph_sdk.journal import Journal
 from automorph_sdk.tools import TOOLS
 from tests.guard.helpers import allow_all
 
 
 def made_up(length, alphabet=string.ascii_letters + string.digits):
     return "".join(random.Random(length).choices(alphabet, k=length))
+
+
+def in_base64(text, alphabet=None):
+    return b64encode(text.encode(), alphabet).decode()
 
 
 AWS = "AKIA" + made_up(16, string.ascii_uppercase)
@@ -39,7 +50,30 @@ CREDENTIALS = [
     mnemonic_from_bytes(bytes(range(7, 23))),
     mnemonic_from_bytes(random.Random(2).randbytes(32)),
 ]
+#: The ways in which text is passed on.
+FORMS = {
+    "after an escape": lambda text: json.dumps({"a": f"key:\r\n\t{text}"}),
+    "escaped twice": lambda text: json.dumps(json.dumps(f"•{text}")),
+    "base64": lambda text: in_base64(f"notes: {text}"),
+    "wrapped base64": lambda text: encodebytes(f"some notes\n{text}\n".encode()).decode(),
+    "wrapped and escaped": lambda text: json.dumps(encodebytes(f"{'-' * 40} {text}".encode()).decode()),
+    "base64 in a URL": lambda text: f"data:text/plain;base64,{in_base64(text)}",
+    "base64 in prose": lambda text: f"Here it is: {in_base64(f'>>> {text}', b'-_').rstrip('=')} and thanks.",
+    "base64 in base64": lambda text: in_base64(json.dumps({"base64": in_base64(text)})),
+}
+WORDS = CREDENTIALS[-2].split()
+PHRASES = [
+    " ".join(WORDS).capitalize(),
+    " ".join(WORDS).upper(),
+    "\n".join(f"{number}. {word}" for number, word in enumerate(WORDS, 1)),
+    "\r\n".join(f"  • {word}" for word in WORDS),
+    json.dumps(WORDS, indent=4),
+    repr(WORDS),
+]
 PROSE = [
+    *("\n".join(WORDLIST[start : start + 24]) for start in range(0, 96, 24)),
+    f"export AWS_ACCESS_KEY_ID=AKIAIOSFODNN7EXAMPLE GITHUB_TOKEN=ghp_{'x' * 36}",
+    "{}.{}({}) {{ {}: {}; {} = {}[{}] + {} }} {}({}, {})".format(*WORDS),
     f"Translate these words: {' '.join(WORDLIST[:300])}",
     "Explain how to rotate an API key, a password and a private key, and where to keep the secret token.",
     "A PEM file starts with -----BEGIN PRIVATE KEY----- and ends with -----END PRIVATE KEY-----.",
@@ -132,3 +166,39 @@ def test_a_phrase_is_found_however_its_words_are_parted(entropy, data):
     before, after = (data.draw(st.sampled_from(["", "Seed: ", "xyzzy plugh quux "])) for _ in range(2))
     text = before + "".join(word + data.draw(gaps) for word in words) + after
     assert find_credential(text) == "a wallet's recovery phrase"
+
+
+@pytest.mark.parametrize("form", FORMS)
+@given(st.sampled_from([*CREDENTIALS, *PHRASES]), st.integers(0, 200))
+def test_a_credential_is_found_in_each_form_that_text_is_passed_on_in(form, credential, offset):
+    before = "." * offset + " "
+    assert find_credential(FORMS[form](before + credential)) == find_credential(credential) is not None
+    assert find_credential(FORMS[form](before + credential[:10])) is None
+
+
+def test_a_credential_is_found_as_a_name_and_a_phrase_as_a_list():
+    for credential in CREDENTIALS:
+        found = credential_in({"wallets": [{credential: {"note": credential}}]}, ())
+        assert found == f"a field's name holds {find_credential(credential)}"
+    assert credential_in({"title": "Backup", "words": WORDS}, ()) == "words holds a wallet's recovery phrase"
+    assert credential_in({"words": WORDS}, ["words"]) is credential_in(dict.fromkeys(WORDS, "a"), ()) is None
+
+
+@given(st.integers(0, 200), st.sampled_from([60, 64, 76]), st.sampled_from(["\n", "\r\n"]))
+def test_our_own_secrets_are_found_in_wrapped_base64(offset, width, line_end):
+    key, password = random.Random(1).randbytes(32), "correct horse"
+    watch, secrets = KeyWatch(), HomeSecrets(key.hex(), password)
+    watch.add(key.hex())
+    for secret in (key, key.hex().encode(), password.encode()):
+        text = line_end.join(wrap(b64encode(b"." * offset + secret + b"...").decode(), width))
+        assert secrets.are_in(text.encode()) and secrets.are_in(json.dumps(text).encode())
+        assert bool(watch.objection_to({"file": text})) == (secret != password.encode())
+
+
+@pytest.mark.parametrize("credential", CREDENTIALS, ids=lambda text: text[:8])
+@pytest.mark.parametrize("form", ["{}", "密钥是{}", "print('key:\\n{}')", '{{"a": "key:\\n{}"}}'])
+def test_the_journal_keeps_none_of_them(credential, form):
+    journal, text = Journal(":memory:"), form.format(credential.replace("\n", "\\n"))
+    journal.append("note", {"text": text, text: 1})
+    saved, secret = json.dumps(journal.newest(1)[0].data), max(re.split("[\n:@ ]", credential), key=len)
+    assert "[redacted]" in saved and ("k8Hs0wq" if "@" in credential else secret[-16:]) not in saved

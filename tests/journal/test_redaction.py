@@ -53,6 +53,12 @@ def test_secrets_inside_text(text):
     assert REDACTED in cleaned
 
 
+def test_secret_and_named_fields_go_from_json_among_other_text():
+    text = """Process {"password" : "hun\\"ter22", "n": "kept"} and {'email': 'a@b.c', 'api_key': 1234} now"""
+    cleaned = f"""Process {{"password" : "{REDACTED}", "n": "kept"}} and """
+    assert recorded(text, ["email"]) == cleaned + f"{{'email': '{REDACTED}', 'api_key': '{REDACTED}'}} now"
+
+
 def test_a_hidden_value_goes_wherever_it_is():
     data = recorded({SECRET: [f"0x{SECRET.upper()}!"], "error": ValueError(SECRET)}, hide=SECRET)
     assert data == {REDACTED: [f"0x{REDACTED}!"], "error": f"ValueError: {REDACTED}"}

@@ -3,7 +3,7 @@
 import json
 import random
 import re
-from base64 import b32encode, b64encode, urlsafe_b64encode
+from base64 import b32encode, b64encode, encodebytes, urlsafe_b64encode
 from binascii import crc_hqx
 from typing import get_args
 
@@ -26,7 +26,7 @@ from automorph_sdk.signing.keys import sign_message
 from automorph_sdk.tools import TOOLS
 from tests.bash.client import run_client
 from tests.client.calls import arguments_for
-from tests.guard.test_screening import CREDENTIALS, PROSE
+from tests.guard.test_screening import CREDENTIALS, FORMS, PHRASES, PROSE
 from tests.typescript.node import FOLDER, outcome, typescript
 
 ETHEREUM = "0x5aAeb6053F3E94C9b9A09f33669435E7Ef1BeAed"
@@ -157,7 +157,8 @@ def test_both_find_the_same_credentials():
     rng = random.Random(4)
     phrases = [mnemonic_from_bytes(rng.randbytes(size)) for size in (16, 20, 24, 28, 32)]
     texts = [*PROSE, *(" ".join(rng.choices(WORDLIST, k=count)) for count in range(10, 40))]
-    for credential in [*CREDENTIALS, *phrases]:
+    for credential in [*CREDENTIALS, *PHRASES, *phrases]:
+        texts += [form(credential) for form in FORMS.values()]
         assert typescript("findCredential", f"Use {credential} to log in.")
         texts.append(credential)
         for _ in range(30):
@@ -165,6 +166,7 @@ def test_both_find_the_same_credentials():
             changed = credential[:at] + rng.choice(edges) + credential[at + rng.randrange(2) :]
             separated = rng.choice([changed, credential]).replace(" ", rng.choice([" ", ", ", "\n", "   "]))
             texts.append(rng.choice(edges) + separated + rng.choice(edges))
+            texts.append(rng.choice(list(FORMS.values()))(texts[-1]))
     assert [typescript("findCredential", text) for text in texts] == [find_credential(text) for text in texts]
 
 
@@ -175,6 +177,7 @@ def test_both_know_a_key_in_each_of_its_spellings():
         forms = [b"x" * shift + form + b"y" for shift in range(3) for form in (raw, key.encode())]
         texts = [key.upper(), hex(int(key, 16)), str(int(key, 16))]
         texts += [encode(form).decode() for form in forms for encode in (b64encode, urlsafe_b64encode)]
+        texts += [encodebytes(b"x" * shift + form).decode() for form in forms for shift in range(0, 57, 3)]
         assert all(typescript("holdsKey", text, key) and watch.holds_key(text.encode()) for text in texts)
         assert not typescript("holdsKey", AGENT["publicKey"] + key[:32], key)
 

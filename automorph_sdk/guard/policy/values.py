@@ -7,6 +7,7 @@ from typing import Any
 from automorph_sdk.guard.call import RuleError
 
 _SEQUENCES = (list, tuple, set, frozenset)
+_CONTAINERS = (*_SEQUENCES, Mapping)
 _SCALARS = frozenset({str, int, float, bool})
 
 
@@ -56,6 +57,18 @@ def _gather(value: Any, name: str, keep: Container[str], leaves: list[tuple[str,
                 _gather(item, name if is_kept else str(key), keep, leaves)
     elif value is not None:
         leaves.append((name, value))
+
+
+def field_names(arguments: Mapping[str, Any]) -> set[str]:
+    """The keys of every mapping, at any depth."""
+    names: set[str] = set()
+    waiting: list[Any] = [arguments]
+    while waiting:
+        if isinstance(value := waiting.pop(), Mapping):
+            names.update(map(str, value))
+            value = value.values()
+        waiting += [item for item in value if type(item) not in _SCALARS and isinstance(item, _CONTAINERS)]
+    return names
 
 
 def is_record(value: object) -> bool:

@@ -5,7 +5,7 @@ from collections import OrderedDict
 from collections.abc import Mapping
 from contextlib import suppress
 from fnmatch import fnmatchcase
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from hashlib import sha256
 from numbers import Number
 from pathlib import PurePath
@@ -31,6 +31,11 @@ _SHORTEST_COPY = 8
 _MAX_COPIES = 10_000
 _MAX_QUOTED = 32
 _LONGEST_CLUE = 64
+#: A field of JSON, or of a Python dict, that stands among other text.
+_QUOTED_FIELD = re.compile(
+    r"""(?P<start>(?P<quote>["'])(?P<name>[^"'\\]{1,256}+)(?P=quote)\s*+:\s*+)"""
+    r"""(?:(?P=quote)(?P<text>(?:(?!(?P=quote))[^\\]|\\.)*+)(?P=quote)|(?P<number>\d++))"""
+)
 _LOWER = bytes(range(256)).lower()
 
 
@@ -138,9 +143,17 @@ class Redactor:
                 inner = orjson.loads(text)
                 if (cleaned := self._clean(inner, path, depth + 1, removed)) != inner:
                     return orjson.dumps(cleaned).decode()
+        text = _QUOTED_FIELD.sub(partial(self._without_secret_value, path), text)
         for original in removed[:_MAX_QUOTED]:
             text = text.replace(original, REDACTED)
         return self._scrub(text)
+
+    def _without_secret_value(self, path: str, field: re.Match[str]) -> str:
+        name, value = field["name"], field["text"] or field["number"] or ""
+        is_secret = is_secret_field(_fold(name), 0 if field["number"] else value)
+        if not (value and (is_secret or self._is_named(f"{path[-256:]}.{name}"))):
+            return field[0]
+        return f"{field['start']}{field['quote']}{REDACTED}{field['quote']}"
 
     def _scrub(self, text: str) -> str:
         if self._values and any(map(_folded(text.encode()).__contains__, self._value_clues)):

@@ -4,6 +4,9 @@ import re
 from functools import lru_cache
 from itertools import compress, groupby
 
+from automorph_sdk.common.credentials import find_issued_credentials, may_hold_issued_credential
+from automorph_sdk.common.readings import unescaped
+
 REDACTED = "[redacted]"
 
 #: A field is secret when its name ends in one of these, whatever its case, `_` and `-`.
@@ -34,22 +37,23 @@ _WALLET_KEYS = (
     r"(?<=AGE-SECRET-KEY-)1[A-Z0-9]{58}",
 )
 _KEY_LENGTHS = {51, 52, 56, 58, 59, 63, 111, 112}
-#: Secrets inside text: what a match holds, the pattern, and what replaces it.
+_WALLET_KEY = rf"(?<![A-Za-z0-9])({'|'.join(_WALLET_KEYS)})(?![A-Za-z0-9])".encode()
+#: Secrets inside text: what a match holds, and the pattern, whose one group is the secret.
 _SECRET_TEXT = (
-    ("PRIVATE KEY", r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----[^-]*(?:-----END [A-Z ]{0,31}-----)?", REDACTED),
-    ("eyJ", r"eyJ(?<![\w-]eyJ)[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*", REDACTED),
-    ("Bearer ", r"Bearer [\w.~+/=-]{16,}", f"Bearer {REDACTED}"),
-    ("sk-", r"sk-(?<![\w-]sk-)[\w-]{20,}", REDACTED),
-    ("://", r"://[^\s/:@]*+:[^\s/]*@", f"://{REDACTED}@"),
+    (b"PRIVATE KEY", rb"(-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----[^-]*(?:-----END [A-Z ]{0,31}-----)?)"),
+    (b"eyJ", rb"(eyJ(?<![\w-]eyJ)[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*)"),
+    (b"sk-", rb"(sk-(?<![\w-]sk-)[\w-]{20,})"),
+    (b"Bearer ", rb"Bearer ([\w.~+/=-]{16,})"),
+    (b"://", rb"://([^\s/:@]*+:[^\s/]*)@"),
     (
-        "=",
-        r"=(?i:(?<=password=)|(?<=passphrase=)|(?<=secret=)|(?<=token=)|(?<=api.key=)|(?<=apikey=)"
-        r"|(?<=private.key=)|(?<=privatekey=)|(?<=privkey=))[^\s&]+",
-        f"={REDACTED}",
+        b"=",
+        rb"=(?i:(?<=password=)|(?<=passphrase=)|(?<=secret=)|(?<=token=)|(?<=api.key=)|(?<=apikey=)"
+        rb"|(?<=private.key=)|(?<=privatekey=)|(?<=privkey=))([^\s&]+)",
     ),
 )
-# A match of the last pattern holds the name of a secret field, which is a clue already.
-_CLUES = [clue.encode() for clue, _, _ in _SECRET_TEXT[:-1]]
+#: These have their patterns above, which leave the secret's surroundings readable.
+_KINDS_WITH_PATTERNS = ("a database URL with its password", "an age secret key", "a wallet's private key")
+_REST_OF_TOKEN = re.compile(rb"[\w+/=-]*")
 _PHRASE_WORDS = 12
 _ALPHANUMERICS = bytes(byte if bytes([byte]).isalnum() else 32 for byte in range(256))
 _LOWER_LETTERS = bytes(byte if bytes([byte]).isalpha() else 32 for byte in range(256)).lower()
@@ -65,24 +69,37 @@ def is_secret_field(name: str, value: object) -> bool:
 
 
 def may_hold_secret_text(encoded: bytes) -> bool:
-    """Whether `scrub` could change any text in this JSON."""
-    if any(map(encoded.__contains__, _CLUES)):
+    """Whether `scrub` could change any text in this JSON, apart from what follows a secret field's name."""
+    if may_hold_issued_credential(encoded) or b"Bearer " in encoded or b"://" in encoded:
         return True
-    text = encoded.replace(b"\\\\", b" ").replace(b'\\"', b" ")  # A signed blob is full of these.
-    text = re.sub(rb"\\(?:u....|.)", b" ", text) if b"\\" in text else text
-    return _has_wallet_key(text) or has_listed_words(text)
+    return _has_wallet_key(text := unescaped(encoded)) or has_listed_words(text)
 
 
 def scrub(text: str) -> str:
     """Replace the secrets that can be told by their look."""
-    for clue, pattern, replacement in _SECRET_TEXT:
-        if clue in text:
-            text = re.sub(pattern, replacement, text)
-    if len(text) < 4 * _PHRASE_WORDS - 1:
-        return text
-    if _has_wallet_key(encoded := text.encode()):
-        text = re.sub(rf"(?<![A-Za-z0-9])(?:{'|'.join(_WALLET_KEYS)})(?![A-Za-z0-9])", REDACTED, text)
-    return _without_seed_phrases(text) if has_listed_words(encoded) else text
+    encoded, parts, end = text.encode(), list[bytes](), 0
+    for start, stop in sorted(span for each in {encoded, unescaped(encoded)} for span in _secret_spans(each)):
+        if start >= end:
+            parts += [encoded[end:start], REDACTED.encode()]
+        end = max(end, stop)
+    return b"".join([*parts, encoded[end:]]).decode() if parts else text
+
+
+def _secret_spans(text: bytes) -> list[tuple[int, int]]:
+    patterns = [pattern for clue, pattern in _SECRET_TEXT if clue in text]
+    may_hold_wallet = len(text) >= 4 * _PHRASE_WORDS - 1
+    patterns += [_WALLET_KEY] * (may_hold_wallet and _has_wallet_key(text))
+    spans = [found.span(1) for pattern in patterns for found in re.finditer(pattern, text)]
+    issued = [(0, 0)]
+
+    def add(kind: str, found: re.Match[bytes]) -> bool:
+        is_new = kind not in _KINDS_WITH_PATTERNS and found.end() > issued[-1][1]
+        if is_new and (rest := _REST_OF_TOKEN.match(text, found.end())):
+            issued.append((found.start(), rest.end()))
+        return False
+
+    find_issued_credentials(text, add)
+    return spans + issued[1:] + (_phrase_spans(text) if may_hold_wallet and has_listed_words(text) else [])
 
 
 def is_seed_phrase(words: list[object]) -> bool:
@@ -99,9 +116,14 @@ def _has_wallet_key(text: bytes) -> bool:
     return any(word[:5] == b"nsec1" or not word.islower() for word in long_enough)
 
 
+def words_of(text: bytes) -> list[bytes]:
+    """Return the runs of ASCII letters, in lower case."""
+    return text.translate(_LOWER_LETTERS).split()
+
+
 def has_listed_words(text: bytes) -> bool:
     """Whether enough words of BIP 39's list stand in a row for a seed phrase."""
-    if len(words := text.translate(_LOWER_LETTERS).split()) < _PHRASE_WORDS:
+    if len(words := words_of(text)) < _PHRASE_WORDS:
         return False
     is_listed = seed_words().__contains__
     # Every fourth word is enough to rule out most text.
@@ -110,15 +132,10 @@ def has_listed_words(text: bytes) -> bool:
     )
 
 
-def _without_seed_phrases(text: str) -> str:
-    parts, end = [], 0
-    words = re.finditer("[A-Za-z]+", text)
-    for is_listed, group in groupby(words, lambda word: word[0].lower().encode() in seed_words()):
-        run = list(group) if is_listed else []
-        if is_seed_phrase([word[0] for word in run]):
-            parts += [text[end : run[0].start()], REDACTED]
-            end = run[-1].end()
-    return "".join([*parts, text[end:]])
+def _phrase_spans(text: bytes) -> list[tuple[int, int]]:
+    groups = groupby(re.finditer(rb"[A-Za-z]+", text), lambda word: word[0].lower() in seed_words())
+    runs = (list(group) for is_listed, group in groups if is_listed)
+    return [(run[0].start(), run[-1].end()) for run in runs if is_seed_phrase([w[0].decode() for w in run])]
 
 
 @lru_cache(maxsize=1)

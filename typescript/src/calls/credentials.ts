@@ -3,8 +3,10 @@ import { createBase58check } from "@scure/base";
 import { wordlist } from "@scure/bip39/wordlists/english.js";
 import credentials from "../generated/credentials.json" with { type: "json" };
 import { sha256 } from "../signing/keys.js";
+import { readings } from "./readings.js";
 
 const { kinds, walletKey, recoveryPhrase } = credentials;
+const PLACEHOLDER = new RegExp(credentials.placeholder);
 const PHRASE_LENGTHS = [12, 15, 18, 21, 24];
 const SHORTEST_PHRASE = 12;
 let wordNumbers: Map<string, number> | undefined;
@@ -13,7 +15,10 @@ let wordNumbers: Map<string, number> | undefined;
 function matches(text: string, start: string, rest: string): boolean {
   if (!text.includes(start)) return false;
   const literal = start.replace(/[.+]/g, "\\$&");
-  return new RegExp(`${literal}(?<![A-Za-z0-9]${literal})${rest}`).test(text);
+  for (const [found] of text.matchAll(new RegExp(`${literal}(?<![A-Za-z0-9]${literal})${rest}`, "g"))) {
+    if (!PLACEHOLDER.test(found)) return true;
+  }
+  return false;
 }
 
 function hasChecksum(base58: string): boolean {
@@ -32,8 +37,13 @@ function isMnemonic(numbers: number[]): boolean {
   return sha256(entropy).readUInt8() >> (8 - checkBits) === Number(BigInt.asUintN(checkBits, bits));
 }
 
-/** Whether some of these words are a recovery phrase. In a long list of BIP 39's words, some would be by chance. */
-function holdsPhrase(words: string[]): boolean {
+/**
+ * Whether some of a run's words are a recovery phrase. In a long list of BIP 39's words, some would be by chance.
+ * Source code is full of those words too, so they count only where the same marks stand between all twelve.
+ */
+function holdsPhrase(run: string): boolean {
+  const words = run.split(/[^a-z]+/);
+  const marks = (run.match(/[^a-z]+/g) ?? []).map((gap) => gap.replace(/[0-9, \t\r\n]/g, ""));
   wordNumbers ??= new Map(wordlist.map((word, number) => [word, number]));
   const numbers = words.map((word) => wordNumbers?.get(word) ?? -1);
   const starts: number[] = [];
@@ -41,6 +51,9 @@ function holdsPhrase(words: string[]): boolean {
     listed = numbers[end - 1] === -1 ? 0 : listed + 1;
     const start = end - SHORTEST_PHRASE;
     if (listed < SHORTEST_PHRASE || new Set(numbers.slice(start, end)).size < SHORTEST_PHRASE - 3) continue;
+    if (new Set(marks.slice(start, end - 1)).size > 1) continue;
+    // Words in alphabetical order are from a glossary, and not from a wallet.
+    if (words.slice(start, end).sort().join() === words.slice(start, end).join()) continue;
     if (starts.push(start) > recoveryPhrase.mostWords - SHORTEST_PHRASE + 1) return false;
   }
   return starts.some((start) =>
@@ -51,21 +64,29 @@ function holdsPhrase(words: string[]): boolean {
 }
 
 /** Yields each long run of short words. One pattern for a whole run would overflow the stack on a long text. */
-function* runsOfWords(text: string): Generator<string[]> {
-  const start = /\b(?:[a-z]{3,8}[ ,\n]{1,2}){11}[a-z]{3,8}\b/g;
-  const more = /(?:[ ,\n]{1,2}[a-z]{3,8}\b){1,1000}/y;
+function* runsOfWords(text: string): Generator<string> {
+  const start = /(?<![a-z])(?:[a-z]{3,8}[^a-z]{1,24}){11}[a-z]{3,8}(?![a-z])/g;
+  const more = /(?:[^a-z]{1,24}[a-z]{3,8}(?![a-z])){1,1000}/y;
   for (let found = start.exec(text); found; found = start.exec(text)) {
     more.lastIndex = start.lastIndex;
     while (more.test(text)) start.lastIndex = more.lastIndex;
-    yield text.slice(found.index, start.lastIndex).split(/[ ,\n]+/);
+    yield text.slice(found.index, start.lastIndex);
   }
 }
 
-/** Returns the kind of credential that the text holds, if any. */
-export function findCredential(text: string): string | undefined {
+function credentialIn(text: string): string | undefined {
   const found = kinds.find(({ starts, rest }) => starts.some((start) => matches(text, start, rest)));
   if (found) return found.kind;
   for (const [key] of text.matchAll(new RegExp(walletKey.pattern, "g"))) if (hasChecksum(key)) return walletKey.kind;
-  for (const run of runsOfWords(text)) if (holdsPhrase(run)) return recoveryPhrase.kind;
+  for (const run of runsOfWords(text.toLowerCase())) if (holdsPhrase(run)) return recoveryPhrase.kind;
+  return undefined;
+}
+
+/** Returns the kind of credential that the text holds, as it is or in base64. */
+export function findCredential(text: string): string | undefined {
+  for (const reading of readings(text)) {
+    const kind = credentialIn(reading);
+    if (kind) return kind;
+  }
   return undefined;
 }
