@@ -246,6 +246,7 @@ async def test_a_key_gives_the_same_job(world, buyer):
     ("arguments", "message"),
     [
         ({"task": "x" * 1001}, "1,001 characters"),
+        ({"task": "cut \ud83d"}, "character 5 is half an emoji"),
         ({"task": "😀" * 501}, "1,002 characters"),
         ({"task": " "}, "some text"),
         ({"budget": -1}, "whole number"),

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -126,8 +127,13 @@ def checked_task(task: object) -> str:
     if not isinstance(task, str) or not task.strip():
         raise InvalidArgumentsError("the task must be some text")
     text = task.strip()
+    if broken := re.search("[\ud800-\udfff]", text):
+        raise InvalidArgumentsError(
+            f"the task's character {broken.start() + 1} is half an emoji, or a byte that is not UTF-8",
+            hint="Take it out, or read the text in the encoding that it was saved in.",
+        )
     # The marketplace counts as JavaScript does, where an emoji is two characters.
-    if (length := len(text.encode("utf-16-le", "surrogatepass")) // 2) > LONGEST_TASK:
+    if (length := len(text.encode("utf-16-le")) // 2) > LONGEST_TASK:
         raise InvalidArgumentsError(
             f"the task has {length:,} characters, and the marketplace takes {LONGEST_TASK:,}",
             code="task_too_long",
