@@ -13,6 +13,7 @@ from automorph_sdk.guard.admission import previews
 from automorph_sdk.guard.call import full_id, new_id
 from automorph_sdk.guard.policy.review import ApprovedHire
 from automorph_sdk.guard.recorder import Recorder
+from automorph_sdk.journal.redaction import MAX_DATA
 from automorph_sdk.store import Store
 
 MAX_PENDING = 10_000
@@ -230,7 +231,11 @@ class Queue(Approvals):
             self._recorder.write("approval_requested", {"approval": approval_id, **facts}, run, secret)
             [entry] = self._recorder.journal.newest(limit=1)  # The queue shows no more than the journal does.
             if "omitted" in entry.data:
-                raise ApprovalDeniedError("the call is too large for a person to review", code="too_large")
+                raise ApprovalDeniedError(
+                    f"the call is over {MAX_DATA >> 20} MiB, which is too large for a person to review",
+                    code="too_large",
+                    hint="Nothing was run. Send less at a time.",
+                )
             redacted = {name: entry.data.get(name, {}) for name in ("arguments", "details")}
             request = json.dumps({**facts, **redacted, "run": run})
             tx.execute(

@@ -24,7 +24,7 @@ from automorph_sdk.guard import ApprovalPendingError, AsyncTicket, Guard
 from automorph_sdk.guard.admission.long_arguments import LongArguments
 from automorph_sdk.guard.policy.values import exact_text
 from automorph_sdk.integrations.proxy.catalogue import Catalogue
-from automorph_sdk.integrations.proxy.declaring import declare
+from automorph_sdk.integrations.proxy.declaring import Declaration, declare
 from automorph_sdk.integrations.proxy.host import Host
 from automorph_sdk.integrations.proxy.messages import (
     INVALID_PARAMS,
@@ -158,26 +158,37 @@ class Calls:
         is_continued = "inputResponses" in params or "requestState" in params
         if is_continued and (ticket := self._unfinished.pop(_round_key(params, params), None)):
             return ticket
-        # The guard reads the policy as it decides. If that has changed, the call is declared again.
+        # The guard reads the policy as it decides. If a new one declares the call otherwise, ask again.
         guard, arguments = self._guard, params.get("arguments") or {}
         while True:
-            policy = guard.last_read_policy
+            policy, declared = guard.last_read_policy, None
             try:
                 with self._journalling_refusal(params):
-                    self._check_names(policy, tool["name"])
-                    action, options = declare(policy, self._server, tool, arguments)
-                options["long_arguments"] = long_arguments
+                    action, options = declared = self._declare(policy, tool, arguments)
                 with guard.acting(details=self._details, wait=False):
-                    ticket = await guard.admit_async(action, arguments, **options)
+                    ticket = await guard.admit_async(
+                        action, arguments, **options | {"long_arguments": long_arguments}
+                    )
             except GuardError as error:
-                if await guard.store.call(lambda: guard.policy) is not policy:
+                is_current = await guard.store.call(lambda: guard.policy) is policy
+                if not (is_current or self._still_holds(declared, tool, arguments)):
                     continue
                 if error.code == "bad_policy":  # It is for the operator to mend.
                     log.warning("%s. %s", error, error.hint)
                 raise
-            if guard.last_read_policy is policy:
+            if guard.last_read_policy is policy or self._still_holds(declared, tool, arguments):
                 return ticket
             await ticket.cancel()
+
+    def _declare(self, policy: "Policy | None", tool: JsonObject, arguments: JsonObject) -> Declaration:
+        self._check_names(policy, tool["name"])
+        return declare(policy, self._server, tool, arguments)
+
+    def _still_holds(self, declared: Declaration | None, tool: JsonObject, arguments: JsonObject) -> bool:
+        try:
+            return declared == self._declare(self._guard.last_read_policy, tool, arguments)
+        except AutomorphError:
+            return False
 
     def _check_names(self, policy: "Policy | None", tool: str) -> None:
         tools, checked = self._catalogue.names, self._checked.get(tool)

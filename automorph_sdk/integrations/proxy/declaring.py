@@ -17,13 +17,15 @@ from automorph_sdk.integrations.proxy.messages import as_object
 if TYPE_CHECKING:
     from automorph_sdk.guard.policy.policy import Policy, ToolSpend
 
+Declaration = tuple[Action, AdmitOptions]
+
 #: "5.000" is not among these, since in much of Europe it is five thousand.
 _PLAIN_NUMBER = re.compile(r"(?![1-9][0-9]{0,2}\.[0-9]{3}$)[0-9]{1,40}(\.[0-9]{1,40})?")
 
 
 def declare(
     policy: "Policy | None", server: str, tool: Mapping[str, Any], arguments: Mapping[str, Any]
-) -> tuple[Action, AdmitOptions]:
+) -> Declaration:
     """Return what to give `Guard.admit` for a call of `tool`, which is the tool as its server lists it."""
     name = printable(f"{server}.{tool['name']}", "a tool's name")
     spend = _spend_table(policy, name.casefold(), tool["name"].casefold()) if policy else None
