@@ -2,7 +2,6 @@
 
 import json
 import re
-from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
@@ -11,23 +10,26 @@ from automorph_sdk.common.scanning import Scanner, literal
 #: A copy of schemas/credentials.json, which the TypeScript and bash clients read too.
 FORMATS = json.loads(Path(__file__).with_name("credentials.json").read_bytes())
 _STARTS = [(row["kind"], start, row["rest"]) for row in FORMATS["kinds"] for start in row["starts"]]
+_PLACEHOLDER = re.compile(FORMATS["placeholder"].encode())
 
 
 def may_hold_issued_credential(text: bytes) -> bool:
     return _scanner().finds(text)
 
 
-def find_issued_credentials(text: bytes, on_found: Callable[[str, re.Match[bytes]], bool]) -> None:
-    """Give `on_found` each credential's kind and its shortest match, until it returns True."""
+def issued_credentials(text: bytes, most: int | None = None) -> list[tuple[str, re.Match[bytes]]]:
+    """Return the kind and the shortest match of each credential, or of the first `most`."""
+    found: list[tuple[str, re.Match[bytes]]] = []
 
     def on_start(index: int, end: int) -> bool:
         kind, start, rest = _STARTS[index]
-        found = _pattern(start, rest).match(text, end - len(start))
-        return bool(
-            found and not re.search(FORMATS["placeholder"].encode(), found[0]) and on_found(kind, found)
-        )
+        match = _pattern(start, rest).match(text, end - len(start))
+        if match and not _PLACEHOLDER.search(match[0]):
+            found.append((kind, match))
+        return len(found) == most
 
     _scanner().scan(text, on_start)
+    return found
 
 
 @cache

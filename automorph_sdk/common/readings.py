@@ -13,6 +13,7 @@ _SHORT_ESCAPE, _LONG_ESCAPE = re.compile(rb"\\[bfnrt]"), re.compile(rb"\\u[0-9a-
 _DIGIT, _DIGITS = rb"[A-Za-z0-9+/_\\-]", f"{string.ascii_letters}{string.digits}+/_\\-".encode()
 #: Fewer digits hold less than the shortest credential.
 _SHORTEST_RUN = 27
+_RUN_START = (b"%b{%d}" % (_DIGIT, _SHORTEST_RUN),)
 _WRAPPED_RUN = re.compile(rb"(?:%b{40,100}+[ \r]*+\n[\s\\]*+)*+%b*+" % (_DIGIT, _DIGIT))
 _MARK_DIGITS = bytes(byte in _DIGITS for byte in range(256))
 _TO_STANDARD = bytes.maketrans(b"-_", b"+/")
@@ -47,7 +48,7 @@ def _decoded_whole(text: bytes) -> bytes:
 
 def _decoded_runs(text: bytes) -> bytes:
     """Decode each run of base64, on one line or wrapped. Zero bytes keep them apart."""
-    if not scanner_for((b"%b{%d}" % (_DIGIT, _SHORTEST_RUN),)).finds(text):
+    if not scanner_for(_RUN_START).finds(text):
         return b""
     marks, runs, end = text.translate(_MARK_DIGITS), [], 0
     while (start := marks.find(b"\1" * _SHORTEST_RUN, end)) >= 0 and (run := _WRAPPED_RUN.match(text, start)):

@@ -1,13 +1,11 @@
 """Finds a well-known credential or a wallet's secret in a call's arguments."""
 
 import re
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Container, Mapping
 from hashlib import sha256
-from itertools import groupby
-from operator import itemgetter
 from typing import Any
 
-from automorph_sdk.common.credentials import FORMATS, find_issued_credentials
+from automorph_sdk.common.credentials import FORMATS, issued_credentials
 from automorph_sdk.common.readings import readings
 from automorph_sdk.common.scanning import scanner_for
 from automorph_sdk.guard.policy.phrases import has_recovery_phrase
@@ -22,38 +20,36 @@ _SHORTEST, _SHORTEST_WALLET_SECRET = FORMATS["shortest"], 12 * len("act ") - 1
 
 def credential_in(arguments: Mapping[str, Any], exempt: Container[str]) -> str | None:
     """Say which argument holds which kind of credential, never the credential itself."""
-    for place, text in _texts(arguments, exempt):
-        if len(text) >= _SHORTEST and (kind := find_credential(text)):
+    texts: list[tuple[str, str]] = []
+    short_items: dict[str, list[str]] = {}
+    for name, value in named_leaves(arguments):
+        if isinstance(value, str) and name not in exempt:
+            if len(value) >= _SHORTEST:
+                texts.append((name, value))
+            else:
+                short_items.setdefault(name, []).append(value)
+    # A list may be a recovery phrase. Names come first, since the answer quotes one.
+    texts += [(name, " ".join(items)) for name, items in short_items.items() if len(items) >= 12]
+    names = [("a field's name", name) for name in field_names(arguments) if len(name) >= _SHORTEST]
+    for place, text in names + texts:
+        if kind := find_credential(text):
             return f"{place:.60} holds {kind}"
     return None
 
 
-def _texts(arguments: Mapping[str, Any], exempt: Container[str]) -> Iterator[tuple[str, str]]:
-    """Names come first, since the answer quotes one. A list's short items may be one phrase."""
-    named = named_leaves(arguments)
-    yield from (("a field's name", name) for name in field_names(arguments))
-    for name, leaves in groupby(named, itemgetter(0)):
-        texts = [value for _, value in leaves if isinstance(value, str) and name not in exempt]
-        yield from ((name, text) for text in texts)
-        if len(texts) > 1:
-            yield name, " ".join(text for text in texts if len(text) < _SHORTEST)
-
-
 def find_credential(text: str) -> str | None:
     """Return the kind of credential that the text holds, as it is or in base64."""
-    return next(filter(None, map(_credential_in, readings(text.encode(errors="replace")))), None)
+    for reading in readings(text.encode(errors="replace")):
+        if kind := _credential_in(reading):
+            return kind
+    return None
 
 
 def _credential_in(text: bytes) -> str | None:
-    kinds: list[str] = []
-
-    def keep_first(kind: str, _: object) -> bool:
-        kinds.append(kind)
-        return True
-
-    find_issued_credentials(text, keep_first)
-    if kinds or len(text) < _SHORTEST_WALLET_SECRET:
-        return kinds[0] if kinds else None
+    if issued := issued_credentials(text, most=1):
+        return issued[0][0]
+    if len(text) < _SHORTEST_WALLET_SECRET:
+        return None
     if _has_wallet_key(text):
         return str(FORMATS["walletKey"]["kind"])
     return str(FORMATS["recoveryPhrase"]["kind"]) if has_recovery_phrase(text) else None

@@ -6,8 +6,11 @@ from automorph_sdk.common.credentials import FORMATS
 from automorph_sdk.common.scanning import scanner_for
 from automorph_sdk.journal.redaction.secrets import has_listed_words, is_seed_phrase, seed_words, words_of
 
-#: A match ends three letters into the twelfth word.
-_TWELVE_WORDS = rb"(?i)(?:[a-z]{3,8}[^a-z]+){11}[a-z]{3}"
+#: Twelve words with no mark between them, or with one in every gap. A match ends three letters into the last.
+_TWELVE_WORDS = (
+    rb"(?i)(?:[a-z]{3,8}[\s\d,]+){11}[a-z]{3}",
+    rb"(?i)(?:[a-z]{3,8}[\s\d,]*[^a-z\s\d,][^a-z]*){11}[a-z]{3}",
+)
 _RUN = re.compile(rb"(?<![a-z])(?:[a-z]{3,8}+[^a-z]{1,24}+){11,}[a-z]{3,8}(?![a-z])")
 _GAP = re.compile(rb"([^a-z]+)")
 _THREE_WORDS_BYTES, _AROUND = 96, 512
@@ -17,9 +20,10 @@ _MOST_STARTS = FORMATS["recoveryPhrase"]["mostWords"] - 11
 
 
 def has_recovery_phrase(text: bytes) -> bool:
-    parts = filter(has_listed_words, _parts_with_listed_words(text))
-    runs = (run for part in parts for run in _RUN.findall(part.lower()))
-    return any(map(_holds_phrase, filter(has_listed_words, runs)))
+    for part in filter(has_listed_words, _parts_with_listed_words(text)):
+        if any(map(_holds_phrase, filter(has_listed_words, _RUN.findall(part.lower())))):
+            return True
+    return False
 
 
 def _parts_with_listed_words(text: bytes) -> list[bytes]:
@@ -30,7 +34,7 @@ def _parts_with_listed_words(text: bytes) -> list[bytes]:
         places.append(end - 3)
         return len(places) * _BYTES_FOR_A_CLUE > len(text)
 
-    if scanner_for((_TWELVE_WORDS,)).scan(text, on_run):
+    if scanner_for(_TWELVE_WORDS).scan(text, on_run):
         return [text]
     spans: list[list[int]] = []
     for place in places:

@@ -7,7 +7,7 @@ from typing import Any
 from automorph_sdk.guard.call import RuleError
 
 _SEQUENCES = (list, tuple, set, frozenset)
-_CONTAINERS = (*_SEQUENCES, Mapping)
+_CONTAINERS = (dict, *_SEQUENCES, Mapping)
 _SCALARS = frozenset({str, int, float, bool})
 
 
@@ -63,11 +63,13 @@ def field_names(arguments: Mapping[str, Any]) -> set[str]:
     """The keys of every mapping, at any depth."""
     names: set[str] = set()
     waiting: list[Any] = [arguments]
-    while waiting:
-        if isinstance(value := waiting.pop(), Mapping):
-            names.update(map(str, value))
-            value = value.values()
-        waiting += [item for item in value if type(item) not in _SCALARS and isinstance(item, _CONTAINERS)]
+    for container in waiting:
+        if not isinstance(container, _SEQUENCES):
+            names.update(map(str, container))
+            container = container.values()
+        for item in container:
+            if type(item) not in _SCALARS and isinstance(item, _CONTAINERS):
+                waiting.append(item)
     return names
 
 

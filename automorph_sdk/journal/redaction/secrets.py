@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 from itertools import compress, groupby
 
-from automorph_sdk.common.credentials import find_issued_credentials, may_hold_issued_credential
+from automorph_sdk.common.credentials import issued_credentials, may_hold_issued_credential
 from automorph_sdk.common.readings import unescaped
 
 REDACTED = "[redacted]"
@@ -90,16 +90,12 @@ def _secret_spans(text: bytes) -> list[tuple[int, int]]:
     may_hold_wallet = len(text) >= 4 * _PHRASE_WORDS - 1
     patterns += [_WALLET_KEY] * (may_hold_wallet and _has_wallet_key(text))
     spans = [found.span(1) for pattern in patterns for found in re.finditer(pattern, text)]
-    issued = [(0, 0)]
-
-    def add(kind: str, found: re.Match[bytes]) -> bool:
-        is_new = kind not in _KINDS_WITH_PATTERNS and found.end() > issued[-1][1]
+    end = 0
+    for kind, found in issued_credentials(text):
+        is_new = kind not in _KINDS_WITH_PATTERNS and found.end() > end
         if is_new and (rest := _REST_OF_TOKEN.match(text, found.end())):
-            issued.append((found.start(), rest.end()))
-        return False
-
-    find_issued_credentials(text, add)
-    return spans + issued[1:] + (_phrase_spans(text) if may_hold_wallet and has_listed_words(text) else [])
+            spans.append((found.start(), end := rest.end()))
+    return spans + (_phrase_spans(text) if may_hold_wallet and has_listed_words(text) else [])
 
 
 def is_seed_phrase(words: list[object]) -> bool:
@@ -113,7 +109,8 @@ def is_seed_phrase(words: list[object]) -> bool:
 def _has_wallet_key(text: bytes) -> bool:
     words = text.translate(_ALPHANUMERICS).split()
     long_enough = compress(words, map(_KEY_LENGTHS.__contains__, map(len, words)))
-    return any(word[:5] == b"nsec1" or not word.islower() for word in long_enough)
+    # An age key is told by what stands before it.
+    return any(word[:1] == b"1" or re.match(_WALLET_KEY, word) for word in long_enough)
 
 
 def words_of(text: bytes) -> list[bytes]:
