@@ -41,4 +41,5 @@ def _scanner() -> Scanner:
 def _pattern(start: str, rest: str) -> re.Pattern[bytes]:
     """The start must begin a word, so that "task-..." is no key."""
     escaped = re.escape(start)
-    return re.compile(f"{escaped}(?<![A-Za-z0-9]{escaped}){rest}".encode())
+    after_separator = "".join(f"|(?<={each}{escaped})" for each in FORMATS["separators"]["patterns"])
+    return re.compile(f"{escaped}(?:(?<![A-Za-z0-9]{escaped}){after_separator}){rest}".encode())

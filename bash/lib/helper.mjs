@@ -896,7 +896,8 @@ function sign({ tool, arguments: fields, signs }, keys, cover) {
 var credentials_default = {
   about: "The well-known credentials that no client sends. A match is one of a kind's literal starts, at the start of a word, and then its rest, with no placeholder in it. Patterns are ASCII, in the syntax that Python and JavaScript share. Run `make generate` after a change.",
   shortest: 20,
-  placeholder: "EXAMPLE|[xX]{12}",
+  placeholder: "EXAMPLE|[xX]{12}|(?:[Yy]our|YOUR)[_-]|scott:tiger@",
+  separators: { patterns: ["%[23].", "=3D", "[0-9]m"], note: "These also stand before a word: an escape of a URL or of an e-mail, and the end of a terminal's colour code." },
   kinds: [
     { kind: "a private key", starts: ["PRIVATE KEY"], rest: "(?: BLOCK)?-----[\\s\\S]{1,200}?[A-Za-z0-9+/]{40}" },
     { kind: "an AWS access key", starts: ["AKIA", "ASIA"], rest: "(?<!Credential=....)(?<!AccessKeyId=....)[A-Z2-7]{16}\\b(?![+/=])", note: "A signed link names the key's id, and is made to be handed out." },
@@ -907,16 +908,18 @@ var credentials_default = {
     { kind: "an API key", starts: ["sk-"], rest: "(?:(?:ant|proj|svcacct|admin|or)-[\\w-]{32}|[A-Za-z0-9]{32})" },
     { kind: "a Stripe key", starts: ["sk_live_", "rk_live_", "sk_test_", "whsec_"], rest: "[A-Za-z0-9]{20}" },
     { kind: "a Slack token", starts: ["xox"], rest: "[abeprs]-[0-9][A-Za-z0-9-]{16}" },
+    { kind: "a Slack token", starts: ["xapp-"], rest: "[0-9]-[A-Z0-9]{8}[A-Za-z0-9-]{16}" },
     { kind: "a Slack webhook", starts: ["hooks.slack.com/services/"], rest: "T\\w{6,12}/B\\w{6,12}/\\w{20}" },
     { kind: "a Google API key", starts: ["AIza"], rest: "[\\w-]{35}(?![\\w+/=-])" },
+    { kind: "a Google OAuth secret", starts: ["GOCSPX-", "ya29."], rest: "[\\w-]{28}" },
     { kind: "an Azure storage key", starts: ["AccountKey="], rest: "[A-Za-z0-9+/]{86}==" },
     { kind: "a package registry's token", starts: ["npm_", "hf_"], rest: "[A-Za-z0-9]{34}" },
     { kind: "a package registry's token", starts: ["pypi-AgE"], rest: "[\\w-]{50}" },
     { kind: "a SendGrid key", starts: ["SG."], rest: "[\\w-]{22}\\.[\\w-]{43}" },
-    { kind: "a signed token (JWT)", starts: ["eyJ"], rest: "(?<!=eyJ)[\\w-]{10,2000}\\.eyJ[\\w-]{10,8000}\\.[\\w-]{20}" },
+    { kind: "a signed token (JWT)", starts: ["eyJ"], rest: "(?<![a-z]=eyJ)[\\w-]{10,2000}\\.eyJ[\\w-]{10,8000}\\.[\\w-]{20}", note: "A signed link may carry one as a parameter." },
     { kind: "an age secret key", starts: ["AGE-SECRET-KEY-1"], rest: "[A-Z0-9]{58}" },
     { kind: "a wallet's private key", starts: ["xprv", "yprv", "zprv", "tprv"], rest: "[1-9A-HJ-NP-Za-km-z]{107}\\b" },
-    { kind: "a database URL with its password", starts: ["postgres://", "postgresql://", "mysql://", "mongodb://", "mongodb+srv://", "redis://", "rediss://", "amqp://", "amqps://"], rest: "[^\\s:/@]{0,64}:(?!(?:[Pp]ass(?:[Ww]ord)?|PASS(?:WORD)?|[Ss]ecret|SECRET|[Xx]+)@)[^\\s/@<{$*][^\\s/@]{3,200}@" }
+    { kind: "a database URL with its password", starts: ["postgres://", "postgresql://", "postgresql+psycopg://", "postgresql+psycopg2://", "postgresql+asyncpg://", "mysql://", "mysql+pymysql://", "mysql+mysqlconnector://", "mysql+aiomysql://", "mariadb://", "mongodb://", "mongodb+srv://", "redis://", "rediss://", "amqp://", "amqps://"], rest: `[^\\s:/@]{0,64}:(?!(?:[Pp]ass(?:[Ww]ord)?|PASS(?:WORD)?|[Ss]ecret|SECRET|[Xx]+)@)[^\\s/@<{$*#"'][^\\s/@]{3,200}@` }
   ],
   walletKey: { kind: "a wallet's private key", pattern: "[5KL](?<!\\w.)[1-9A-HJ-NP-Za-km-z]{50,51}\\b" },
   recoveryPhrase: { kind: "a wallet's recovery phrase", mostWords: 28 }
@@ -968,7 +971,9 @@ var wordNumbers;
 function matches(text, start, rest) {
   if (!text.includes(start)) return false;
   const literal = start.replace(/[.+]/g, "\\$&");
-  for (const [found] of text.matchAll(new RegExp(`${literal}(?<![A-Za-z0-9]${literal})${rest}`, "g"))) {
+  const afterSeparator = credentials_default.separators.patterns.map((each) => `|(?<=${each}${literal})`).join("");
+  const pattern = new RegExp(`${literal}(?:(?<![A-Za-z0-9]${literal})${afterSeparator})${rest}`, "g");
+  for (const [found] of text.matchAll(pattern)) {
     if (!PLACEHOLDER.test(found)) return true;
   }
   return false;

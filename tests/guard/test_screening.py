@@ -43,6 +43,9 @@ CREDENTIALS = [
     f"sk_live_{made_up(24)}",
     f"xoxb-1234567890-{made_up(24)}",
     f"AIza{made_up(35)}",
+    f"GOCSPX-{made_up(28)}",
+    f"xapp-1-A0123456789-1234567890-{made_up(64)}",
+    "postgresql+psycopg2://app:k8Hs0wq@db.example.com/shop",
     f"-----BEGIN RSA PRIVATE KEY-----\n{made_up(64)}\n",
     f"eyJ{made_up(17)}.eyJ{made_up(40)}.{made_up(43)}",
     "postgresql://app:k8Hs0wq@db.example.com/shop",
@@ -71,6 +74,9 @@ PHRASES = [
     repr(WORDS),
 ]
 PROSE = [
+    """url = "postgres://"+user+":"+password+"@"+host, or "postgres://#{user}:#{password}@db/x" in Ruby""",
+    "postgresql://postgres:[YOUR-PASSWORD]@db/x and sk-proj-your-api-key-goes-here-1234567890123",
+    f"https://files.example.com/a.pdf?token=eyJ{made_up(17)}.eyJ{made_up(40)}.{made_up(43)}",
     *("\n".join(WORDLIST[start : start + 24]) for start in range(0, 96, 24)),
     f"export AWS_ACCESS_KEY_ID=AKIAIOSFODNN7EXAMPLE GITHUB_TOKEN=ghp_{'x' * 36}",
     "{}.{}({}) {{ {}: {}; {} = {}[{}] + {} }} {}({}, {})".format(*WORDS),
@@ -202,3 +208,12 @@ def test_the_journal_keeps_none_of_them(credential, form):
     journal.append("note", {"text": text, text: 1})
     saved, secret = json.dumps(journal.newest(1)[0].data), max(re.split("[\n:@ ]", credential), key=len)
     assert "[redacted]" in saved and ("k8Hs0wq" if "@" in credential else secret[-16:]) not in saved
+
+
+@pytest.mark.parametrize("before", ["TOKEN=", "\x1b[32m", "Bearer%20", "TOKEN=3D"])
+def test_a_token_is_found_in_a_log_an_e_mail_and_a_file_of_variables(before):
+    journal = Journal(":memory:")
+    for token in (each for each in CREDENTIALS if each.startswith(("ghp_", "eyJ", "AKIA"))):
+        assert find_credential(before + token) == find_credential(token)
+        journal.append("note", before + token)
+        assert token[-12:] not in journal.newest(1)[0].data

@@ -43,6 +43,8 @@ def test_secret_fields_go_at_any_depth_and_inside_blobs(name):
         f"refused Bearer {SECRET}",
         f"GET /?api_key={SECRET}&page=2",
         f"key: sk-{SECRET}",
+        f'DB_PASSWORD="my {SECRET} word"',
+        f"SECRET_KEY={SECRET}",
         f"eyJhbGciOiJFZERTQSJ9.{SECRET}.c2ln",
         f"-----BEGIN EC PRIVATE KEY-----\n{SECRET}\n-----END EC PRIVATE KEY-----",
     ],
@@ -89,6 +91,8 @@ def test_what_is_not_secret_stays_as_it_was():
         "public_key": SECRET,
         "token": None,
         "url": "https://example.com:8443/a@b",
+        "link": "https://example.com:8443?mail=a@example.com",
+        "help": "A file starts with -----BEGIN RSA PRIVATE KEY----- and is kept in a safe place.",
         "id": "task-0123456789abcdefghijklmn",
         "signed_blob": '{"ts": 1e3,  "hmac": "ab"}',
     }

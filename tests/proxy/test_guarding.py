@@ -78,12 +78,16 @@ def test_a_halt_stops_all_but_the_reads_of_a_trusted_server(server, proxy, guard
 def test_a_call_after_an_edit_of_the_policy_is_journalled_once(server, proxy, guard, set_policy):
     server.offer("work")
     host = proxy().greet()
-    for policy, outcome in (('allow = ["work"]', "ran"), ('block = ["work"]', "policy_block")):
+    for policy, outcome in (
+        ('allow = ["work"]', "ran"),
+        ('block = ["work"]', "policy_block"),
+        ("allow = [", "bad_policy"),
+    ):
         set_policy(policy)
         assert host.outcome("work") == outcome
     assert host.leave() == 0
     kinds = [entry.kind for entry in guard.journal.entries() if entry.data.get("action") == "shop.work"]
-    assert kinds == ["intent", "outcome", "decision"]
+    assert kinds == ["intent", "outcome", "decision", "decision"]
 
 
 def test_no_name_gives_a_privilege():

@@ -6,7 +6,14 @@ from hashlib import sha256
 from typing import Any
 
 from automorph_sdk.common.commands import with_prefixes
-from automorph_sdk.errors import ApprovalDeniedError, GuardError, PolicyBlockError, StoreError
+from automorph_sdk.errors import (
+    ApprovalDeniedError,
+    AutomorphError,
+    GuardError,
+    InvalidArgumentsError,
+    PolicyBlockError,
+    StoreError,
+)
 from automorph_sdk.guard import context
 from automorph_sdk.guard.admission import once
 from automorph_sdk.guard.admission.approvals import HEARTBEAT_SECONDS, Approval, ApprovalPendingError
@@ -123,6 +130,10 @@ class Admission:
             error.hint = with_prefixes(error.hint, store=self._store.location)
             if not isinstance(error, ApprovalPendingError):
                 self._note_clock(error)
+                self._note_refusal(error)
+            raise
+        except InvalidArgumentsError as error:
+            if error.code == "bad_policy":
                 self._note_refusal(error)
             raise
 
@@ -311,12 +322,12 @@ class Admission:
         if self._decision.alerts:
             self._recorder.alert(self._id, self._call.action, self._decision.alerts, self._context.run)
 
-    def _refusal(self, error: GuardError) -> Decision:
+    def _refusal(self, error: AutomorphError) -> Decision:
         if self._decision.effect == "block":
             return self._decision
         return self._decision._replace(effect="block", reasons=(str(error),), code=error.code, grounds=())
 
-    def _note_refusal(self, error: GuardError) -> None:
+    def _note_refusal(self, error: AutomorphError) -> None:
         self._decision = self._refusal(error)
         facts = self._facts() | {"code": error.code}
         if getattr(error, "may_clear", False):

@@ -40,15 +40,20 @@ _KEY_LENGTHS = {51, 52, 56, 58, 59, 63, 111, 112}
 _WALLET_KEY = rf"(?<![A-Za-z0-9])({'|'.join(_WALLET_KEYS)})(?![A-Za-z0-9])".encode()
 #: Secrets inside text: what a match holds, and the pattern, whose one group is the secret.
 _SECRET_TEXT = (
-    (b"PRIVATE KEY", rb"(-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----[^-]*(?:-----END [A-Z ]{0,31}-----)?)"),
+    (
+        b"PRIVATE KEY",
+        rb"(-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----(?=[\s\S]{0,200}?[A-Za-z0-9+/]{40})"
+        rb"[^-]*(?:-----END [A-Z ]{0,31}-----)?)",
+    ),
     (b"eyJ", rb"(eyJ(?<![\w-]eyJ)[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*)"),
     (b"sk-", rb"(sk-(?<![\w-]sk-)[\w-]{20,})"),
     (b"Bearer ", rb"Bearer ([\w.~+/=-]{16,})"),
-    (b"://", rb"://([^\s/:@]*+:[^\s/]*)@"),
+    (b"://", rb"://([^\s/:@]*+:(?!\d+[?#])[^\s/]*)@"),
     (
         b"=",
         rb"=(?i:(?<=password=)|(?<=passphrase=)|(?<=secret=)|(?<=token=)|(?<=api.key=)|(?<=apikey=)"
-        rb"|(?<=private.key=)|(?<=privatekey=)|(?<=privkey=))([^\s&]+)",
+        rb"|(?<=private.key=)|(?<=privatekey=)|(?<=privkey=)|(?<=secret.key=))"
+        rb"""("[^"\n]{1,200}"|'[^'\n]{1,200}'|[^\s&]+)""",
     ),
 )
 #: These have their patterns above, which leave the secret's surroundings readable.

@@ -15,7 +15,9 @@ let wordNumbers: Map<string, number> | undefined;
 function matches(text: string, start: string, rest: string): boolean {
   if (!text.includes(start)) return false;
   const literal = start.replace(/[.+]/g, "\\$&");
-  for (const [found] of text.matchAll(new RegExp(`${literal}(?<![A-Za-z0-9]${literal})${rest}`, "g"))) {
+  const afterSeparator = credentials.separators.patterns.map((each) => `|(?<=${each}${literal})`).join("");
+  const pattern = new RegExp(`${literal}(?:(?<![A-Za-z0-9]${literal})${afterSeparator})${rest}`, "g");
+  for (const [found] of text.matchAll(pattern)) {
     if (!PLACEHOLDER.test(found)) return true;
   }
   return false;
