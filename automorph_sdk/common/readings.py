@@ -47,11 +47,16 @@ def _decoded_whole(text: bytes) -> bytes:
 
 
 def _decoded_runs(text: bytes) -> bytes:
-    """Decode each run of base64, on one line or wrapped. Zero bytes keep them apart."""
-    if not scanner_for(_RUN_START).finds(text):
+    """Decode each run of base64, on one line or wrapped. Zero bytes keep them apart.
+
+    A run with no capital is an id, a hash or a path.
+    """
+    if text.islower() or not scanner_for(_RUN_START).finds(text):
         return b""
     marks, runs, end = text.translate(_MARK_DIGITS), [], 0
     while (start := marks.find(b"\1" * _SHORTEST_RUN, end)) >= 0 and (run := _WRAPPED_RUN.match(text, start)):
-        digits, end = run[0].translate(_TO_STANDARD, b"\\ \t\n\r\f\v"), run.end()
-        runs.append(digits + b"A" * (4 - len(digits) % 4))
+        end = run.end()
+        if not run[0].islower():
+            digits = run[0].translate(_TO_STANDARD, b"\\ \t\n\r\f\v")
+            runs.append(digits + b"A" * (4 - len(digits) % 4))
     return b64decode(b"".join(runs))
