@@ -217,3 +217,28 @@ def test_a_token_is_found_in_a_log_an_e_mail_and_a_file_of_variables(before):
         assert find_credential(before + token) == find_credential(token)
         journal.append("note", before + token)
         assert token[-12:] not in journal.newest(1)[0].data
+
+
+PIECES = [
+    "\\",
+    "\\n",
+    "\\u00e9",
+    "é",
+    "😀",
+    "\n",
+    " ",
+    '"',
+    "=",
+    "password=",
+    '"token": "',
+    "://",
+    "@",
+    "QUJD" * 8,
+]
+
+
+@given(st.lists(st.sampled_from([*PIECES, *CREDENTIALS]) | st.text(max_size=3), max_size=20).map("".join))
+def test_what_the_journal_keeps_of_any_text_holds_no_issued_token(text):
+    journal = Journal(":memory:")
+    journal.append("note", f"Note: {text}")
+    assert find_credential(journal.newest(1)[0].data) not in ("a GitHub token", "an AWS access key")
