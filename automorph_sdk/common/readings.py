@@ -28,14 +28,15 @@ def unescaped(text: bytes) -> bytes:
     return _LONG_ESCAPE.sub(b"     \n", _SHORT_ESCAPE.sub(b" \n", text))
 
 
-def readings(text: bytes) -> Iterator[bytes]:
-    """Yield the text without escapes, then what the base64 in it stands for, and so on down."""
+def readings(text: bytes) -> Iterator[tuple[bytes, bytes]]:
+    """Yield the text, then what the base64 in it stands for, and so on: each as written, and unescaped."""
     while text:
         if decoded := _decoded_whole(text):
-            yield text[:_START_OF_BASE64]  # A short key may be valid base64 by chance.
+            written = plain = text[:_START_OF_BASE64]  # A short key may be valid base64 by chance.
         else:
-            yield (text := unescaped(text))
-            decoded = _decoded_runs(text)
+            written, plain = text, unescaped(text)
+            decoded = _decoded_runs(plain)
+        yield written, plain
         text = decoded
 
 

@@ -894,9 +894,9 @@ function sign({ tool, arguments: fields, signs }, keys, cover) {
 
 // src/generated/credentials.json
 var credentials_default = {
-  about: "The well-known credentials that no client sends. A match is one of a kind's literal starts, at the start of a word, and then its rest, with no placeholder in it. Patterns are ASCII, in the syntax that Python and JavaScript share. Run `make generate` after a change.",
+  about: "The well-known credentials that no client sends. A match is one of a kind's literal starts, at the start of a word, and then its rest, with no placeholder in it. One in a URL's user name does not count. Patterns are ASCII, in the syntax that Python and JavaScript share. Run `make generate` after a change.",
   shortest: 20,
-  placeholder: "EXAMPLE|[xX]{12}|(?:[Yy]our|YOUR)[_-]|scott:tiger@",
+  placeholder: "(?:EXAMPLE|[xX]{12}|(?:[Yy]our|YOUR)[_-])[^:]*$|/scott:tiger@",
   separators: { patterns: ["%[23].", "=3D", "[0-9]m"], note: "These also stand before a word: an escape of a URL or of an e-mail, and the end of a terminal's colour code." },
   kinds: [
     { kind: "a private key", starts: ["PRIVATE KEY"], rest: "(?: BLOCK)?-----[\\s\\S]{1,200}?[A-Za-z0-9+/]{40}" },
@@ -919,7 +919,7 @@ var credentials_default = {
     { kind: "a signed token (JWT)", starts: ["eyJ"], rest: "(?<![a-z]=eyJ)[\\w-]{10,2000}\\.eyJ[\\w-]{10,8000}\\.[\\w-]{20}", note: "A signed link may carry one as a parameter." },
     { kind: "an age secret key", starts: ["AGE-SECRET-KEY-1"], rest: "[A-Z0-9]{58}" },
     { kind: "a wallet's private key", starts: ["xprv", "yprv", "zprv", "tprv"], rest: "[1-9A-HJ-NP-Za-km-z]{107}\\b" },
-    { kind: "a database URL with its password", starts: ["postgres://", "postgresql://", "postgresql+psycopg://", "postgresql+psycopg2://", "postgresql+asyncpg://", "mysql://", "mysql+pymysql://", "mysql+mysqlconnector://", "mysql+aiomysql://", "mariadb://", "mongodb://", "mongodb+srv://", "redis://", "rediss://", "amqp://", "amqps://"], rest: `[^\\s:/@]{0,64}:(?!(?:[Pp]ass(?:[Ww]ord)?|PASS(?:WORD)?|[Ss]ecret|SECRET|[Xx]+)@)[^\\s/@<{$*#"'][^\\s/@]{3,200}@` }
+    { kind: "a database URL with its password", starts: ["postgres://", "postgresql://", "postgresql+psycopg://", "postgresql+psycopg2://", "postgresql+asyncpg://", "mysql://", "mysql+pymysql://", "mysql+mysqlconnector://", "mysql+aiomysql://", "mariadb://", "mongodb://", "mongodb+srv://", "redis://", "rediss://", "amqp://", "amqps://"], rest: `[^\\s:/@]{0,64}:(?!(?:[Pp]ass(?:[Ww]ord)?|PASS(?:WORD)?|[Ss]ecret|SECRET|[Xx]+)@)(?!#\\{|["']\\+)[^\\s/@<{$*][^\\s/@]{3,200}@` }
   ],
   walletKey: { kind: "a wallet's private key", pattern: "[5KL](?<!\\w.)[1-9A-HJ-NP-Za-km-z]{50,51}\\b" },
   recoveryPhrase: { kind: "a wallet's recovery phrase", mostWords: 28 }
@@ -958,6 +958,7 @@ function* readings(given2) {
     const isWhole = isBase64(text);
     const reading = isWhole ? text.slice(0, START_OF_BASE64) : unescaped(text);
     yield reading;
+    if (!isWhole && reading !== text) yield text;
     text = isWhole ? decoded(text) : decodedRuns(reading);
   }
 }
@@ -996,15 +997,18 @@ function holdsPhrase(run) {
   const marks = (run.match(/[^a-z]+/g) ?? []).map((gap) => gap.replace(/[0-9, \t\r\n]/g, ""));
   wordNumbers ??= new Map(wordlist.map((word, number) => [word, number]));
   const numbers = words.map((word) => wordNumbers?.get(word) ?? -1);
-  const starts = [];
+  const stretches = [];
   for (let end = 1, listed = 0; end <= numbers.length; end++) {
     listed = numbers[end - 1] === -1 ? 0 : listed + 1;
     const start = end - SHORTEST_PHRASE;
     if (listed < SHORTEST_PHRASE || new Set(numbers.slice(start, end)).size < SHORTEST_PHRASE - 3) continue;
     if (new Set(marks.slice(start, end - 1)).size > 1) continue;
     if (words.slice(start, end).sort().join() === words.slice(start, end).join()) continue;
-    if (starts.push(start) > recoveryPhrase.mostWords - SHORTEST_PHRASE + 1) return false;
+    const last = stretches.at(-1);
+    if (last?.at(-1) === start - 1) last.push(start);
+    else stretches.push([start]);
   }
+  const starts = stretches.filter(({ length }) => length <= recoveryPhrase.mostWords - SHORTEST_PHRASE + 1).flat();
   return starts.some(
     (start) => PHRASE_LENGTHS.map((length) => numbers.slice(start, start + length)).some(
       (phrase) => PHRASE_LENGTHS.includes(phrase.length) && !phrase.includes(-1) && isMnemonic(phrase)
@@ -1024,7 +1028,9 @@ function credentialIn(text) {
   const found = kinds.find(({ starts, rest }) => starts.some((start) => matches(text, start, rest)));
   if (found) return found.kind;
   for (const [key] of text.matchAll(new RegExp(walletKey.pattern, "g"))) if (hasChecksum(key)) return walletKey.kind;
-  for (const run of runsOfWords(text.toLowerCase())) if (holdsPhrase(run)) return recoveryPhrase.kind;
+  for (const run of runsOfWords(text.toLowerCase())) {
+    if ([.../* @__PURE__ */ new Set([run, ...run.split(/[\n\t]/)])].some(holdsPhrase)) return recoveryPhrase.kind;
+  }
   return void 0;
 }
 function findCredential(text) {

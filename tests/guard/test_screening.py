@@ -242,3 +242,24 @@ def test_what_the_journal_keeps_of_any_text_holds_no_issued_token(text):
     journal = Journal(":memory:")
     journal.append("note", f"Note: {text}")
     assert find_credential(journal.newest(1)[0].data) not in ("a GitHub token", "an AWS access key")
+
+
+TWO_PHRASES = [mnemonic_from_bytes(random.Random(seed).randbytes(32)) for seed in (1, 2)]
+#: Each stands close to something that the search lets pass.
+NEAR_EXEMPTIONS = [
+    json.dumps(TWO_PHRASES),
+    "Hot: {}.\nCold: {}.".format(*TWO_PHRASES),
+    "\n".join(TWO_PHRASES),
+    "\t".join(TWO_PHRASES),
+    json.dumps("\n".join(TWO_PHRASES)),
+    "postgres://your_app:k8Hs0wq@db/x",
+    "postgres://app:#k8Hs0wq@db/x",
+    "postgres://app:'k8Hs0wq@db/x",
+    "postgres://app:k8H\\ts0wq@db/x",
+    f"C:\\npm_{made_up(36)}",
+]
+
+
+@pytest.mark.parametrize("text", NEAR_EXEMPTIONS, ids=range(len(NEAR_EXEMPTIONS)))
+def test_an_exemption_covers_no_real_secret(text):
+    assert find_credential(text) and find_credential(in_base64(text))

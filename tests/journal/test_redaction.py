@@ -45,6 +45,7 @@ def test_secret_fields_go_at_any_depth_and_inside_blobs(name):
         f"key: sk-{SECRET}",
         f'DB_PASSWORD="my {SECRET} word"',
         f"SECRET_KEY={SECRET}",
+        f'password="ab"{SECRET}',
         f"eyJhbGciOiJFZERTQSJ9.{SECRET}.c2ln",
         f"-----BEGIN EC PRIVATE KEY-----\n{SECRET}\n-----END EC PRIVATE KEY-----",
     ],

@@ -26,7 +26,7 @@ from automorph_sdk.signing.keys import sign_message
 from automorph_sdk.tools import TOOLS
 from tests.bash.client import run_client
 from tests.client.calls import arguments_for
-from tests.guard.test_screening import CREDENTIALS, FORMS, PHRASES, PROSE
+from tests.guard.test_screening import CREDENTIALS, FORMS, NEAR_EXEMPTIONS, PHRASES, PROSE
 from tests.typescript.node import FOLDER, outcome, typescript
 
 ETHEREUM = "0x5aAeb6053F3E94C9b9A09f33669435E7Ef1BeAed"
@@ -156,7 +156,7 @@ def test_both_clients_judge_addresses_alike():
 def test_both_find_the_same_credentials():
     rng = random.Random(4)
     phrases = [mnemonic_from_bytes(rng.randbytes(size)) for size in (16, 20, 24, 28, 32)]
-    texts = [*PROSE, *(" ".join(rng.choices(WORDLIST, k=count)) for count in range(10, 40))]
+    texts = [*PROSE, *NEAR_EXEMPTIONS, *(" ".join(rng.choices(WORDLIST, k=count)) for count in range(10, 40))]
     for credential in [*CREDENTIALS, *PHRASES, *phrases]:
         texts += [form(credential) for form in FORMS.values()]
         assert typescript("findCredential", f"Use {credential} to log in.")

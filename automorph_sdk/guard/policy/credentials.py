@@ -39,15 +39,17 @@ def credential_in(arguments: Mapping[str, Any], exempt: Container[str]) -> str |
 
 def find_credential(text: str) -> str | None:
     """Return the kind of credential that the text holds, as it is or in base64."""
-    for reading in readings(text.encode(errors="replace")):
-        if kind := _credential_in(reading):
+    for written, plain in readings(text.encode(errors="replace")):
+        # What looks like an escape may be part of a password.
+        for each in (plain,) if plain == written else (plain, written):
+            if issued := issued_credentials(each, most=1):
+                return issued[0][0]
+        if kind := _wallet_secret_in(plain):
             return kind
     return None
 
 
-def _credential_in(text: bytes) -> str | None:
-    if issued := issued_credentials(text, most=1):
-        return issued[0][0]
+def _wallet_secret_in(text: bytes) -> str | None:
     if len(text) < _SHORTEST_WALLET_SECRET:
         return None
     if _has_wallet_key(text):

@@ -1,6 +1,7 @@
 """Finds a wallet's recovery phrase in text: in any case, on one line, numbered, or as a list."""
 
 import re
+from itertools import groupby
 
 from automorph_sdk.common.credentials import FORMATS
 from automorph_sdk.common.scanning import scanner_for
@@ -21,8 +22,10 @@ _MOST_STARTS = FORMATS["recoveryPhrase"]["mostWords"] - 11
 
 def has_recovery_phrase(text: bytes) -> bool:
     for part in filter(has_listed_words, _parts_with_listed_words(text)):
-        if any(map(_holds_phrase, filter(has_listed_words, _RUN.findall(part.lower())))):
-            return True
+        for run in filter(has_listed_words, _RUN.findall(part.lower())):
+            # Several phrases, each on a line or in a cell of its own, would pass for one long list.
+            if any(map(_holds_phrase, {run, *re.split(rb"[\n\t]", run)})):
+                return True
     return False
 
 
@@ -46,7 +49,7 @@ def _parts_with_listed_words(text: bytes) -> list[bytes]:
 
 
 def _holds_phrase(run: bytes) -> bool:
-    """Whether some of the words pass BIP 39's checksum. In a long list of its words, some would by chance.
+    """Whether some words pass BIP 39's checksum. In a long stretch of its words, some would by chance.
 
     Source code is full of those words too, so they count only where the same marks stand between all twelve.
     """
@@ -58,7 +61,8 @@ def _holds_phrase(run: bytes) -> bool:
         for start in range(len(words) - 11)
         if len(set(marks[start : start + 11])) == 1 and _may_be_phrase(words[start : start + 12])
     ]
-    if not starts or len(starts) > _MOST_STARTS:
+    stretches = (list(group) for _, group in groupby(enumerate(starts), lambda each: each[1] - each[0]))
+    if not (starts := [start for each in stretches if len(each) <= _MOST_STARTS for _, start in each]):
         return False
     from embit.bip39 import mnemonic_is_valid
 

@@ -53,7 +53,7 @@ _SECRET_TEXT = (
         b"=",
         rb"=(?i:(?<=password=)|(?<=passphrase=)|(?<=secret=)|(?<=token=)|(?<=api.key=)|(?<=apikey=)"
         rb"|(?<=private.key=)|(?<=privatekey=)|(?<=privkey=)|(?<=secret.key=))"
-        rb"""("[^"\n]{1,200}"|'[^'\n]{1,200}'|[^\s&]+)""",
+        rb"""((?:"[^"\n]{1,200}"|'[^'\n]{1,200}'|[^\s&])[^\s&]*)""",
     ),
 )
 #: These have their patterns above, which leave the secret's surroundings readable.

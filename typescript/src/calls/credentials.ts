@@ -40,7 +40,7 @@ function isMnemonic(numbers: number[]): boolean {
 }
 
 /**
- * Whether some of a run's words are a recovery phrase. In a long list of BIP 39's words, some would be by chance.
+ * Whether some of a run's words are a recovery phrase. In a long stretch of BIP 39's words, some would be by chance.
  * Source code is full of those words too, so they count only where the same marks stand between all twelve.
  */
 function holdsPhrase(run: string): boolean {
@@ -48,7 +48,7 @@ function holdsPhrase(run: string): boolean {
   const marks = (run.match(/[^a-z]+/g) ?? []).map((gap) => gap.replace(/[0-9, \t\r\n]/g, ""));
   wordNumbers ??= new Map(wordlist.map((word, number) => [word, number]));
   const numbers = words.map((word) => wordNumbers?.get(word) ?? -1);
-  const starts: number[] = [];
+  const stretches: number[][] = [];
   for (let end = 1, listed = 0; end <= numbers.length; end++) {
     listed = numbers[end - 1] === -1 ? 0 : listed + 1;
     const start = end - SHORTEST_PHRASE;
@@ -56,8 +56,11 @@ function holdsPhrase(run: string): boolean {
     if (new Set(marks.slice(start, end - 1)).size > 1) continue;
     // Words in alphabetical order are from a glossary, and not from a wallet.
     if (words.slice(start, end).sort().join() === words.slice(start, end).join()) continue;
-    if (starts.push(start) > recoveryPhrase.mostWords - SHORTEST_PHRASE + 1) return false;
+    const last = stretches.at(-1);
+    if (last?.at(-1) === start - 1) last.push(start);
+    else stretches.push([start]);
   }
+  const starts = stretches.filter(({ length }) => length <= recoveryPhrase.mostWords - SHORTEST_PHRASE + 1).flat();
   return starts.some((start) =>
     PHRASE_LENGTHS.map((length) => numbers.slice(start, start + length)).some(
       (phrase) => PHRASE_LENGTHS.includes(phrase.length) && !phrase.includes(-1) && isMnemonic(phrase),
@@ -80,7 +83,10 @@ function credentialIn(text: string): string | undefined {
   const found = kinds.find(({ starts, rest }) => starts.some((start) => matches(text, start, rest)));
   if (found) return found.kind;
   for (const [key] of text.matchAll(new RegExp(walletKey.pattern, "g"))) if (hasChecksum(key)) return walletKey.kind;
-  for (const run of runsOfWords(text.toLowerCase())) if (holdsPhrase(run)) return recoveryPhrase.kind;
+  for (const run of runsOfWords(text.toLowerCase())) {
+    // Several phrases, each on a line or in a cell of its own, would pass for one long list.
+    if ([...new Set([run, ...run.split(/[\n\t]/)])].some(holdsPhrase)) return recoveryPhrase.kind;
+  }
   return undefined;
 }
 

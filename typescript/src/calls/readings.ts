@@ -30,13 +30,14 @@ function decodedRuns(text: string): string {
   return runs;
 }
 
-/** Yields the text without escapes, then what the base64 in it stands for, and so on down. */
+/** Yields the text with and without its escapes, then what the base64 in it stands for, and so on down. */
 export function* readings(given: string): Generator<string> {
   for (let text = given; text; ) {
     const isWhole = isBase64(text);
     // A short key may be valid base64 by chance.
     const reading = isWhole ? text.slice(0, START_OF_BASE64) : unescaped(text);
     yield reading;
+    if (!isWhole && reading !== text) yield text; // What looks like an escape may be part of a password.
     text = isWhole ? decoded(text) : decodedRuns(reading);
   }
 }
