@@ -3,6 +3,7 @@
 import math
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from contextvars import copy_context
 from functools import partial
 from queue import Empty, SimpleQueue
@@ -93,10 +94,8 @@ class Threads:
             failure = error
         with self._lock:
             self._unfinished -= 1
-        try:  # noqa: SIM105 (the loop wakes during this, and waits for the interpreter's lock)
+        with suppress(RuntimeError):  # The loop has closed.
             report(result, failure)
-        except RuntimeError:  # The loop has closed.
-            pass
 
 
 def _if_first(claim: threading.Lock, work: Callable[[], object]) -> object:

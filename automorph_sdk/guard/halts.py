@@ -26,7 +26,7 @@ class HaltFiles:
     """A folder with a file for each halt. Names that start with a dot are not halts."""
 
     def __init__(self, folder: Path) -> None:
-        self.folder, self._name = folder, str(folder)
+        self.folder = folder
 
     @classmethod
     def beside(cls, database: Path) -> Self:
@@ -34,7 +34,7 @@ class HaltFiles:
 
     def read(self) -> list[Halt]:
         try:
-            names = [name for name in os.listdir(self._name) if not name.startswith(".")]  # noqa: PTH208
+            names = [name for name in os.listdir(self.folder) if not name.startswith(".")]  # noqa: PTH208
         except (FileNotFoundError, NotADirectoryError):
             return []
         except OSError as error:

@@ -41,12 +41,11 @@ class Switch:
         halts = self._own.read()
         if home_halt := self._home_halt():
             halts = [home_halt, *(halt for halt in halts if halt.run is not None)]
-        return halts and sorted(halts, key=lambda halt: halt.at)
+        return sorted(halts, key=lambda halt: halt.at)
 
     def require_not_halted(self, action: str, runs: tuple[str, ...]) -> None:
-        if not (found := self.halts()):
+        if not (halts := {halt.run: halt for halt in self.halts()}):
             return
-        halts = {halt.run: halt for halt in found}
         for run in (None,) if None in halts else sorted(lineage(self.journal, runs)):
             if halt := halts.get(run):
                 what = "everything" if run is None else f"the run {run}"

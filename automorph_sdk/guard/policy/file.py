@@ -20,8 +20,6 @@ _ENDINGS = r"(?:\.(?:toml|tml|tmol|txt|rtf|ya?ml|json|ini|conf))*"
 class PolicyFile:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self._path = Path(path).absolute()
-        # Every write looks at both, and a text is quicker for that than a `Path`.
-        self._file, self._folder = str(self._path), str(self._path.parent)
         self._misnamed = re.compile(rf"\s*{re.escape(self._path.stem)}{_ENDINGS}\s*", re.IGNORECASE)
         self._content: bytes | None = None
         self._policy: Policy | None = None
@@ -34,20 +32,20 @@ class PolicyFile:
         One that disappears stays in force, since some editors move a file away while they save it.
         """
         # A dangling link is a policy that cannot be read, not the absence of one.
-        if not os.path.lexists(self._file):
+        if not os.path.lexists(self._path):
             if self._policy is None:
                 self._refuse_misnamed()
-        elif (content := read_policy_file(self._file)) != self._content:
+        elif (content := read_policy_file(self._path)) != self._content:
             from automorph_sdk.guard.policy.policy import Policy
 
-            self._policy, self._content = Policy.from_bytes(content, source=self._file), content
+            self._policy, self._content = Policy.from_bytes(content, source=str(self._path)), content
         return self._policy
 
     def _refuse_misnamed(self) -> None:
         with suppress(OSError):
-            if (changed_at := os.stat(self._folder).st_mtime) == self._clean_at:  # noqa: PTH116
+            if (changed_at := self._path.parent.stat().st_mtime) == self._clean_at:
                 return
-            for name in os.listdir(self._folder):  # noqa: PTH208
+            for name in os.listdir(self._path.parent):  # noqa: PTH208
                 if name != self._path.name and self._misnamed.fullmatch(name):
                     raise bad_policy(
                         f"{self._path.parent / name} is never read; rename it to {self._path.name}",

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -51,12 +51,15 @@ class _Attempt:
                 Ledger.of(tx).change(row, attempt=f"{row.attempt} {self.id}")
         return bool(rows)
 
-    def __enter__(self) -> None:
-        pass
+    @contextmanager
+    def leaving_if_refused(self) -> Iterator[None]:
+        try:
+            yield
+        except (NotPaidError, GuardError):
+            self._leave()
+            raise
 
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if not isinstance(error, NotPaidError | GuardError):
-            return
+    def _leave(self) -> None:
         with self._store.transaction() as tx:
             rows = Ledger.of(tx).rows(self._payment.key)
             tries = str(rows[0].attempt).split() if rows and rows[0].state == "reserved" else []
@@ -116,7 +119,7 @@ class WalletGuard:
         """Admit a payment for the block, unless that has been done. `has_failed` is for a second try."""
         attempt = _Attempt(self._store, payment, wallet_id)
         if (row := self._admitted_row(payment)) and (row.action != WALLET_SEND.name or attempt.join()):
-            with attempt:
+            with attempt.leaving_if_refused() if row.action == WALLET_SEND.name else nullcontext():
                 self._halts.require_not_halted(WALLET_SEND)
                 yield
             return
@@ -178,7 +181,6 @@ def sending(
     guard: Guard, payment: Payment, wallet_id: str, miner_fee: int, require_approval: str | None
 ) -> Iterator[None]:
     """Admit a payment that belongs to no job, and give it its ledger row, for the block that makes it."""
-
     attempt, ticket = _Attempt(guard.store, payment, wallet_id), None
 
     def require_new(tx: Transaction) -> None:
@@ -188,7 +190,7 @@ def sending(
             raise InvalidArgumentsError(f"the key {payment.key!r:.80} was used for another payment")
 
     fields = {"miner_fee": miner_fee, "wallet": wallet_id, "attempt": attempt.id, "is_managed": 1}
-    while not (ticket or attempt.join()):
+    while not ticket:
         with suppress(_AdmittedMeanwhile), committing(require_new):
             ticket = guard.admit(
                 WALLET_SEND,
@@ -197,8 +199,10 @@ def sending(
                 payments=[ledger_fields(payment, run=payment.job, escrow=0, **fields)],
                 require_approval=require_approval,
             )
+        if not ticket and attempt.join():  # If that row has been freed since, it is admitted anew.
+            break
     try:
-        with attempt:
+        with attempt.leaving_if_refused():
             yield
     except BaseException as error:
         if ticket:
